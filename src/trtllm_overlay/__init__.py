@@ -1,0 +1,1 @@
+"""Build, test and publish a patched TensorRT-LLM container image and wheel."""

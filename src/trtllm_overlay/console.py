@@ -1,0 +1,59 @@
+"""Text for people. Progress and notices go to stderr, so that stdout holds only the result."""
+
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from registries and files must not drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def wrap(text: str, indent: int = 0, first: str | None = None) -> str:
+    """Fit to the terminal. Indented lines are commands and stay whole, as do paths and digests."""
+    margin = " " * indent
+    wrapper = textwrap.TextWrapper(
+        width=min(max(shutil.get_terminal_size().columns, 40), 100),
+        initial_indent=margin if first is None else first,
+        subsequent_indent=margin,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    lines = []
+    for line in printable(text).split("\n"):
+        lines.append(margin + line if line.startswith(" ") else wrapper.fill(line))
+        wrapper.initial_indent = margin
+    return "\n".join(lines)
+
+
+def table(rows: Sequence[Sequence[str]], indent: int = 0) -> str:
+    """Aligned columns; the last one wraps."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for *cells, last in rows:
+        lead = " " * indent + "".join(printable(cell).ljust(widths[at] + 2) for at, cell in enumerate(cells))
+        lines.append(wrap(last, len(lead), first=lead) or lead.rstrip())
+    return "\n".join(lines)
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def say(text: str) -> None:
+    sys.stderr.write(wrap(text) + "\n")
+    sys.stderr.flush()
+
+
+def notice(text: str) -> None:
+    sys.stderr.write(wrap(text, 2, first="notice: ") + "\n")
+    sys.stderr.flush()

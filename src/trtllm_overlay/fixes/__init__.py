@@ -1,0 +1,1 @@
+"""Fit the fixes to a package, by symbol, without running its code."""

@@ -1,0 +1,17 @@
+"""Digests and the JSON that they are taken of."""
+
+import hashlib
+import json
+
+
+def sha256_hex(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{sha256_hex(content)}"
+
+
+def stable_json(value: object) -> bytes:
+    """Readable, and the same bytes for the same value."""
+    return (json.dumps(value, indent=2, sort_keys=True) + "\n").encode()

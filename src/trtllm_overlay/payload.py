@@ -1,0 +1,21 @@
+"""`overlay/` as the builder imports it: as this package, so that no top-level name is taken."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from .resources import OVERLAY_FOLDER
+
+__path__ = [str(OVERLAY_FOLDER)]
+__all__ = ["load", "source"]
+
+
+def load(module: str) -> ModuleType:
+    """A module of `overlay/`, such as `smoke.report`."""
+    return importlib.import_module(f"{__name__}.{module}")
+
+
+if TYPE_CHECKING:
+    from overlay import source
+else:
+    source = load("source")

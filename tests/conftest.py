@@ -1,0 +1,43 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = [
+    name for name in ("support.registries", "support.engine", "support.runnable") if importlib.util.find_spec(name)
+]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_settings(tmp_path_factory, monkeypatch):
+    """No test sees the user's cache, credentials or switches."""
+    home = tmp_path_factory.mktemp("settings")
+    monkeypatch.setenv("TRTLLM_OVERLAY_CACHE", str(home / "cache"))
+    if not os.environ.get("TRTLLM_OVERLAY_TEST_IMAGE"):
+        monkeypatch.setenv("DOCKER_CONFIG", str(home / "docker"))
+    for name in ("NGC_API_KEY", "TRTLLM_OVERLAY_DISABLE", "INVOKE_TO", "INVOKE_MIRROR"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def upstream_source():
+    folder = os.environ.get("TRTLLM_OVERLAY_UPSTREAM_SOURCE")
+    if not folder:
+        pytest.skip("needs TensorRT-LLM's source: set TRTLLM_OVERLAY_UPSTREAM_SOURCE")
+    return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """In CI a skip is a failure, unless the test needs a GPU or upstream's source."""
+    report = yield
+    may_skip = item.get_closest_marker("gpu") or item.get_closest_marker("upstream")
+    if report.skipped and os.environ.get("CI") and not may_skip:
+        report.outcome = "failed"
+        report.longrepr = f"this test may not skip in CI: {report.longrepr}"
+    return report
