@@ -1,0 +1,1 @@
+"""Warn when speculative decoding has almost none of its drafts accepted."""

@@ -1,0 +1,1 @@
+"""Size a one-model draft's KV cache with the manager class that will hold it."""

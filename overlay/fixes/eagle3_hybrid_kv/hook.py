@@ -1,0 +1,63 @@
+"""Cost a one-model draft with the manager class that allocation picks, not with the target's."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ... import runtime
+from .names import ALLOCATION, FIX, RESOLVER, TRANSCEIVER, V2_CHECKS
+
+
+def hook(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate `KvCacheCreator._per_manager_cache_cost`."""
+    if runtime.is_disabled(FIX):
+        return method
+    module = inspect.unwrap(method).__globals__
+
+    @functools.wraps(method)
+    def cost(
+        self: Any,
+        manager_cls: type,
+        model_config: Any,
+        kv_cache_config: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> Any:
+        if options.get("is_draft") and _borrows_target_class(self, manager_cls, model_config):
+            cache_config = self._kv_cache_config if kv_cache_config is None else kv_cache_config
+            draft_cls = _allocated_class(self, module[RESOLVER], model_config, cache_config)
+            if draft_cls is not manager_cls:
+                runtime.announce(
+                    FIX,
+                    f"sizing the draft's KV cache with {draft_cls.__name__}, "
+                    f"not with the target's {manager_cls.__name__}",
+                )
+            manager_cls = draft_cls
+        return method(self, manager_cls, model_config, kv_cache_config, *args, **options)
+
+    return cost
+
+
+def _borrows_target_class(creator: Any, manager_cls: type, model_config: Any) -> bool:
+    # MTP layers share the target's config, so the target's class is the right one for them.
+    has_own_config = model_config is not creator._model_engine.model.model_config
+    return has_own_config and manager_cls is creator._kv_cache_manager_cls
+
+
+def _allocated_class(creator: Any, resolve: Callable[..., type], model_config: Any, cache_config: Any) -> type:
+    route = {"is_disagg": creator._is_disagg}
+    if _allocation_reads_transceiver(creator):
+        route["cache_transceiver_config"] = getattr(creator, TRANSCEIVER)
+    check = next(getattr(creator, name) for name in V2_CHECKS if hasattr(creator, name))
+    checked: type = check(resolve(model_config, cache_config, **route), model_config, cache_config)
+    return checked
+
+
+def _allocation_reads_transceiver(creator: Any) -> bool:
+    # The transceiver changes a hybrid draft's class, so the estimate may use it only where
+    # allocation does. detect.py has checked that allocation reads it for nothing else.
+    allocate = inspect.unwrap(getattr(type(creator), ALLOCATION))
+    return TRANSCEIVER in allocate.__code__.co_names
