@@ -1,0 +1,1 @@
+"""The GPU smoke suite. It runs inside an image, and its own process never imports tensorrt_llm."""
