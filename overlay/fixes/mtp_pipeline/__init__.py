@@ -1,0 +1,1 @@
+"""The `mtp-pipeline` fix: MTP drafts under pipeline parallelism."""

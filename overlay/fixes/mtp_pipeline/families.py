@@ -1,0 +1,9 @@
+"""The models that the fix covers: those whose draft step was followed through upstream's code.
+
+Other families keep state that only the last stage updates after a draft is accepted (Mamba), or
+have caches of their own, so getting their drafts accepted is not known to be safe.
+"""
+
+MODEL_CLASS = "DeepseekV3Model"
+ARCHITECTURES = ("DeepseekV3ForCausalLM", "DeepseekV32ForCausalLM", "GlmMoeDsaForCausalLM")
+MODEL_TYPES = ("deepseek_v3", "deepseek_v32", "glm_moe_dsa")

@@ -1,0 +1,45 @@
+"""A neighbouring fault that this fix does not mend, but that pipeline users must hear of."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ...source import Source, UnreadableSource
+from .flow import without_aliases
+
+FUNCTION = "forward_sparse_mla_kvcache_bf16"
+PLACES = (
+    ("tensorrt_llm/_torch/attention_backend/sparse/dsa/module.py", FUNCTION),
+    ("tensorrt_llm/_torch/modules/mla.py", f"MLA.{FUNCTION}"),
+    ("tensorrt_llm/_torch/modules/attention.py", f"MLA.{FUNCTION}"),
+)
+# It indexes a pool that holds this stage's layers only.
+POOL_LOOKUP = "transform_local_topk_and_prepare_pool_view"
+
+
+def layer_index_notices(source: Source) -> tuple[str, ...]:
+    """One notice for each place that indexes a stage's KV pool with the model-wide layer index."""
+    return tuple(
+        f"{file}:{line}: {FUNCTION} indexes the KV pool with the global layer index, not the local one. "
+        "DeepSeek-V3.2 and GLM-5 on Hopper can then read the wrong cache on every pipeline stage but the first, "
+        "with or without MTP. No fix here mends that: use a newer base, or pp_size 1."
+        for file, symbol in PLACES
+        for line in _global_lookups(source, file, symbol)
+    )
+
+
+def _global_lookups(source: Source, file: str, symbol: str) -> list[int]:
+    try:
+        function = source.find(file, symbol)
+    except UnreadableSource:
+        return []  # the fix does not depend on this file
+    if function is None:
+        return []
+    calls = replace(function, node=without_aliases(function.node)).calls(POOL_LOOKUP)
+    return sorted({call.lineno for call in calls if _passes_global_index(call)})
+
+
+def _passes_global_index(call: ast.Call) -> bool:
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    return any(isinstance(argument, ast.Attribute) and argument.attr == "layer_idx" for argument in arguments)
