@@ -140,6 +140,7 @@ def test_notices_for_modes_and_broken_syntax():
         (edit(HUNK[:-6]).encode(), "ends in the middle"),
         (edit(HUNK + "+by hand\n").encode(), "line 8: a hunk has more lines"),
         (edit(HUNK.replace("+B", "+B\n+by hand")).encode(), "do not agree with the counts"),
+        (edit(HUNK.replace(" a", "\xa0a")).encode(), "line 4: .* no-break spaces"),
         (edit("@@ ... @@\n").encode(), "not of the form"),
     ],
 )

@@ -68,6 +68,8 @@ class _Lines:
         return self.peek().startswith(b"--- ") and self.peek(1).startswith(b"+++ ")
 
     def error(self, cause: str, remedy: str = MAKE_AGAIN) -> OverlayError:
+        if re.search(rb"\x1b\[|\xc2\xa0", self.peek()):
+            cause += " (the line holds colour codes or no-break spaces, as after copying from a terminal or a page)"
         return OverlayError(f"Patch {self.name}, line {min(self.position + 1, len(self.lines))}: {cause}.", remedy)
 
 
