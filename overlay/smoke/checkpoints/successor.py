@@ -18,8 +18,8 @@ import torch
 from . import glm, recall, tokens
 from .folder import Weights, filled, under, write_checkpoint
 
-# Drafts for this variant are right even without the cue. If it alone is accepted, the MTP layer
-# runs and its cache is at fault.
+# Drafts for this variant are right even when the cache holds no cue at all. If it alone is
+# accepted, the MTP layer runs and its cache is at fault.
 CACHE_FREE_VARIANT = tokens.FALLBACK_CYCLE
 
 

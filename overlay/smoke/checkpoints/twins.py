@@ -22,12 +22,6 @@ from .recall import BLOCK
 _WK = "self_attn.indexer.wk.weight"
 _STAY_WIDE = (_WK, "self_attn.indexer.weights_proj.weight")
 _SMALLEST_MAXIMUM = 2.0**-10  # Keeps the scale of a block of zeros positive.
-_QUANTIZATION = {
-    "quant_method": "fp8",
-    "fmt": "e4m3",
-    "activation_scheme": "dynamic",
-    "weight_block_size": [BLOCK, BLOCK],
-}
 
 
 @dataclass(frozen=True)
@@ -54,10 +48,21 @@ def write(fp8_folder: Path, bf16_folder: Path, seed: int) -> Twins:
     bf16_layer = _quantize_layer(glm.layer(recall.attention(generator), glm.silent_mlp(generator)))
     fp8_layer = bf16_layer | _quantize(_WK, bf16_layer[_WK], recall.wk_scales())
 
-    config = glm.config(mtp_layers=0) | {"quantization_config": _QUANTIZATION}
-    write_checkpoint(fp8_folder, config, glm.model(embedding, fp8_layer, head))
-    write_checkpoint(bf16_folder, config, glm.model(embedding, bf16_layer, head))
+    wk_modules = [f"model.layers.{index}.{_WK}".removesuffix(".weight") for index in range(glm.LAYERS)]
+    write_checkpoint(fp8_folder, _config(not_fp8=[]), glm.model(embedding, fp8_layer, head))
+    write_checkpoint(bf16_folder, _config(not_fp8=wk_modules), glm.model(embedding, bf16_layer, head))
     return Twins(seed)
+
+
+def _config(not_fp8: list[str]) -> dict[str, object]:
+    quantization = {
+        "quant_method": "fp8",
+        "fmt": "e4m3",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [BLOCK, BLOCK],
+        "modules_to_not_convert": ["lm_head", *not_fp8],
+    }
+    return glm.config(mtp_layers=0) | {"quantization_config": quantization}
 
 
 def _quantize_layer(layer: Weights) -> Weights:
@@ -70,7 +75,7 @@ def _quantize_layer(layer: Weights) -> Weights:
 
 def _block_scales(weight: torch.Tensor) -> torch.Tensor:
     """Powers of two, which Blackwell's kernels take unchanged. The last row may be ragged."""
-    maxima = torch.stack([rows.abs().amax(dim=0).view(-1, BLOCK).amax(dim=1) for rows in weight.split(BLOCK)])
+    maxima = torch.stack([rows.abs().amax(dim=0).view(-1, BLOCK).amax(dim=1) for rows in torch.split(weight, BLOCK)])
     needed = maxima.float().clamp(min=_SMALLEST_MAXIMUM) / torch.finfo(torch.float8_e4m3fn).max
     return needed.log2().ceil().exp2()
 
@@ -78,6 +83,6 @@ def _block_scales(weight: torch.Tensor) -> torch.Tensor:
 def _quantize(name: str, weight: torch.Tensor, scales: torch.Tensor) -> Weights:
     codes = [
         (rows / row_scales.repeat_interleave(BLOCK)).to(torch.float8_e4m3fn)
-        for rows, row_scales in zip(weight.split(BLOCK), scales, strict=True)
+        for rows, row_scales in zip(torch.split(weight, BLOCK), scales, strict=True)
     ]
     return {name: torch.cat(codes), f"{name}_scale_inv": scales}
