@@ -1,0 +1,43 @@
+"""The ways in which a run, or one server of it, ends early."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+
+class UsageError(Exception):
+    """The options or the installation are wrong, so nothing can be tested."""
+
+
+class StoppedError(Exception):
+    """A signal asked the run to end."""
+
+    log_tail = ""
+
+
+class FaultError(Exception):
+    """A server or helper process did not do its work."""
+
+    outcome: Literal["failed", "not-run"] = "failed"
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+    @property
+    def log_tail(self) -> str:
+        return tail(self.log)
+
+
+class MachineError(FaultError):
+    """The machine lacks something, which says nothing about the image."""
+
+    outcome = "not-run"
+
+
+class PortTakenError(MachineError):
+    """Another process took the port before the server bound it."""
+
+
+def tail(log: str, lines: int = 25) -> str:
+    return "\n".join(line[:400] for line in [line for line in log.splitlines() if line.strip()][-lines:])
