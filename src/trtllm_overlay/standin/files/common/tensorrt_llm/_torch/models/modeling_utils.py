@@ -8,11 +8,6 @@ import torch
 from ..distributed.communicator import pp_recv_tensors, pp_send_tensors
 
 
-def filter_weights(prefix: str, weights: dict[str, Any]) -> dict[str, Any]:
-    start = f"{prefix}."
-    return {key.removeprefix(start): item for key, item in weights.items() if key.startswith(start)}
-
-
 def remove_weights(module: torch.nn.Module) -> None:
     for part in module.modules():
         for name in dict(part.named_parameters(recurse=False)):
