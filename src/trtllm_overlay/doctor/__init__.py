@@ -1,0 +1,1 @@
+"""Tell from a checkpoint, serve options or a running server which of the bugs an operator has."""

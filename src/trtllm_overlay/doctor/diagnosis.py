@@ -1,0 +1,70 @@
+"""Read what the operator gave, and answer for each bug."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import OverlayError
+from . import eagle3, mtp, wk
+from .acceptance import Acceptance, measure_acceptance
+from .load_error import LoadError
+from .model import Model, read_model
+from .options import Flags, Options, read_options
+from .verdict import State, Verdict, cannot_tell
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdicts: Mapping[str, Verdict]
+    model: Model | None
+    options: Options
+    load_error: LoadError | None
+    acceptance: Acceptance | None
+    notices: tuple[str, ...]
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "format": 1,
+            "fixes": {name: verdict.state.value for name, verdict in self.verdicts.items()},
+            "details": {name: verdict.to_json() for name, verdict in self.verdicts.items()},
+            "model": self.model.to_json() if self.model else None,
+            "options": self.options.to_json(),
+            "wk": self.load_error.to_json() if self.load_error else None,
+            "server": self.acceptance.to_json() if self.acceptance else None,
+            "notices": list(self.notices),
+        }
+
+
+def diagnose(
+    *, model: str | None, config: Path | None, url: str | None, flags: Flags, warn: Callable[[str], None]
+) -> Diagnosis:
+    """`warn` is called before the server is read."""
+    if not (model or config or url) and flags == Flags():
+        raise OverlayError(
+            "There is nothing to examine.",
+            "Give what you give trtllm-serve, or the address of a running server:\n"
+            "  doctor --model DIR --config FILE --tp_size 4 --pp_size 2\n"
+            "  doctor --url http://localhost:8000",
+        )
+    options = read_options(config, flags)
+    checkpoint = read_model(model, options.revision) if model else None
+    weights = wk.examine(checkpoint, options)
+    # Last, so that a mistake in the other arguments does not cost the server's statistics.
+    acceptance = measure_acceptance(url, warn) if url else None
+    verdicts = {
+        eagle3.NAME: eagle3.examine(checkpoint, options),
+        mtp.NAME: mtp.examine(checkpoint, options, acceptance),
+        wk.NAME: weights.verdict,
+    }
+    if options.backend != "pytorch":
+        verdicts = {name: _on_other_backend(verdict, options) for name, verdict in verdicts.items()}
+    return Diagnosis(verdicts, checkpoint, options, weights.load_error, acceptance, options.notices + weights.notices)
+
+
+def _on_other_backend(verdict: Verdict, options: Options) -> Verdict:
+    if verdict.state is not State.AFFECTED:
+        return verdict
+    return cannot_tell(
+        f"The PyTorch backend would be affected, but the options choose `{options.backend}`, which is not known here.",
+        "Remove `backend` from a copy of the file to see the details.",
+    )

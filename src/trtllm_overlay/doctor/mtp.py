@@ -1,0 +1,106 @@
+"""mtp-pipeline: under pipeline parallelism the MTP layer is skipped, so no draft is accepted."""
+
+from dataclasses import replace
+
+from .. import payload
+from .acceptance import Acceptance
+from .model import Model
+from .options import MTP, Options
+from .verdict import NEEDS_OPTIONS, State, Verdict, cannot_tell, not_affected
+
+NAME = "mtp-pipeline"
+_COVERED = "DeepSeek-V3, DeepSeek-V3.2 and GLM-5"
+_WORKAROUND = "Serve with --pp_size 1, or remove `speculative_config` to stop paying for the drafts."
+# Beginnings of the other model types for which upstream's MTPForCausalLM has a layer near rc25.
+_UNCOVERED = ("glm4_moe", "exaone_moe", "nemotron_h", "qwen3_next", "qwen3_5", "step3p", "deepseek_v4")
+
+
+def examine(model: Model | None, options: Options, acceptance: Acceptance | None) -> Verdict:
+    """What the server does counts for more than what its set-up predicts."""
+    if acceptance is None or not acceptance.conclusive:
+        return _predict(model, options)
+    if acceptance.collapsed:
+        return _explain_collapse(model, options)
+    verdict = _predict(model, options)
+    if verdict.state is State.AFFECTED:
+        return not_affected(
+            "The running server accepts drafts, although its set-up meets the bug's conditions. "
+            "That is what the fix does: if the server has it, keep it."
+        )
+    return verdict if verdict.state is State.NOT_AFFECTED else not_affected("The running server accepts drafts.")
+
+
+def _explain_collapse(model: Model | None, options: Options) -> Verdict:
+    # If nobody named the size, the flag was more likely left out here than on the server.
+    verdict = _predict(model, replace(options, pp_size=options.pp_size or 2))
+    if verdict.state is State.NOT_AFFECTED:
+        return replace(
+            verdict,
+            next_step="The server accepts almost no drafts, for another reason. Check that it runs with these "
+            "options, that its draft was made for its model, and that it has real weights.",
+        )
+    if verdict.state is State.AFFECTED and options.pp_size:
+        return replace(verdict, reason=f"{verdict.reason} The running server confirms it.")
+    return Verdict(
+        State.AFFECTED,
+        "The running server accepts almost no drafts, which is this bug's symptom.",
+        fix=_fix(model),
+        workaround=_WORKAROUND,
+        next_step="A draft that does not fit its model looks the same. "
+        "Give --model, --config and --pp_size to confirm the cause.",
+    )
+
+
+def _predict(model: Model | None, options: Options) -> Verdict:
+    speculation = options.speculation
+    if options.file and (speculation is None or speculation.method != MTP):
+        return not_affected("The options do not turn on MTP.")
+    if options.pp_size == 1:
+        return not_affected("Pipeline parallelism is off.")
+    if model and _has_no_mtp(model, options):
+        return not_affected(f"This {model.name} checkpoint has no MTP layer.")
+    if speculation is None:
+        return cannot_tell("The bug needs MTP together with pipeline parallelism.", NEEDS_OPTIONS)
+    if options.pp_size is None:
+        return not_affected(
+            "MTP is on, but pipeline parallelism is off by default.",
+            "If the server's command line has --pp_size, give it here too.",
+        )
+    if not speculation.one_model and model is None:
+        return cannot_tell("Two-model MTP is safe, but only a model with one MTP layer runs that way.", "Add --model.")
+    if not speculation.one_model and model and (model.mtp_layers or 1) == 1:
+        return not_affected("MTP runs as a second model, so its layer is not among the target's.")
+    if model and not _is_known(model):
+        return cannot_tell(
+            f"MTP is on with {options.pp_size} pipeline stages, but how {model.name} drafts is not known here.",
+            "Add --url to measure acceptance on the running server.",
+        )
+    return Verdict(
+        State.AFFECTED,
+        f"MTP is on with {options.pp_size} pipeline stages. The MTP layer is then skipped, so almost no draft is "
+        "accepted. The output stays correct, and speculation only costs time.",
+        fix=_fix(model),
+        workaround=_WORKAROUND,
+    )
+
+
+def _has_no_mtp(model: Model, options: Options) -> bool:
+    if model.mtp_layers is not None:
+        return model.mtp_layers == 0
+    return options.speculation is None and not _is_known(model)
+
+
+def _is_known(model: Model) -> bool:
+    return _is_covered(model) or any(name.startswith(_UNCOVERED) for name in model.names)
+
+
+def _is_covered(model: Model) -> bool:
+    families = payload.load("fixes.mtp_pipeline.families")
+    return any(name in families.ARCHITECTURES + families.MODEL_TYPES for name in model.names)
+
+
+def _fix(model: Model | None) -> str:
+    if model and not _is_covered(model):
+        return f"None for {model.name}: the overlay covers {_COVERED}, and only warns for other models."
+    fix = "The overlay gives the last stage its MTP layer and the embedding back."
+    return fix if model else f"{fix} It covers {_COVERED}."

@@ -1,0 +1,38 @@
+"""The doctor's answer for one bug."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+NEEDS_OPTIONS = "Add --config with the server's options file. A server that has none is not affected."
+
+
+class State(StrEnum):
+    AFFECTED = "affected"
+    NOT_AFFECTED = "not-affected"
+    CANNOT_TELL = "cannot-tell"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: State
+    reason: str
+    fix: str | None = None
+    workaround: str | None = None
+    next_step: str | None = None  # What would settle an open question.
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "state": self.state.value,
+            "reason": self.reason,
+            "fix": self.fix,
+            "workaround": self.workaround,
+            "next_step": self.next_step,
+        }
+
+
+def not_affected(reason: str, next_step: str | None = None) -> Verdict:
+    return Verdict(State.NOT_AFFECTED, reason, next_step=next_step)
+
+
+def cannot_tell(reason: str, next_step: str) -> Verdict:
+    return Verdict(State.CANNOT_TELL, reason, next_step=next_step)
