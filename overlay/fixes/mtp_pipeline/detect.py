@@ -35,6 +35,7 @@ class Drift(Exception):
     """The code is neither the known bug nor a recognisable repair of it."""
 
     def __init__(self, reason: str, where: Definition, line: int | None = None) -> None:
+        super().__init__(reason)
         self.finding = (reason, where.file, line or where.line)
 
 
@@ -157,7 +158,7 @@ def _require_bounded_main_loop(source: Source) -> None:
     symbol = f"{MODEL_CLASS}.forward"
     forward = source.find(DEEPSEEK, symbol)
     if forward is None:
-        return
+        return  # fix.toml needs it, so the builder reports that
     loops = {
         loop for step in steps(forward.node, {}) for loop in step.loops if "layers" in _names(loop) | _names(step.node)
     }

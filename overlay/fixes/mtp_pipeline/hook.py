@@ -27,7 +27,7 @@ def hook(method: PipelineInit) -> PipelineInit:
             _warn(f"{type(self).__name__} ({_model_type(self)}) is not covered", "set pp_size to 1")
             method(self)
         elif disabled:
-            _warn("switched off", "take it out of TRTLLM_OVERLAY_DISABLE, set pp_size to 1")
+            _warn("switched off", f"take it out of {runtime.DISABLE_VARIABLE}, set pp_size to 1")
             method(self)
         elif not self.model_config.mapping.is_last_pp_rank():
             method(self)
