@@ -1,6 +1,7 @@
 """Follow the manager class that the draft's cost is asked of back to where it came from."""
 
 import ast
+from collections.abc import Iterator
 
 from ...source import Definition, Finding, Source, last_name
 from .names import ALLOCATION, CREATOR, RESOLVER, TRANSCEIVER, V2_CHECKS
@@ -65,8 +66,7 @@ def _is_resolved(manager: ast.expr, config: ast.expr, method: Definition, method
             is_given_config(origin, method) or is_given_config(call, helper) for call in helper.calls(RESOLVER)
         )
 
-    origins = _origins(manager, method)
-    return bool(origins) and all(map(resolves, origins))
+    return all(map(resolves, _origins(manager, method)))
 
 
 def _hook_can_follow(allocation: Definition, methods: dict[str, Definition], source: Source) -> bool:
@@ -91,29 +91,37 @@ def _lost_fields(methods: dict[str, Definition]) -> list[str]:
     return [name for name in ("_kv_cache_config", "_model_engine") if name not in mentioned]
 
 
-def _origins(value: ast.expr, method: Definition, seen: frozenset[str] = frozenset()) -> list[ast.expr]:
+def _origins(value: ast.expr, method: Definition) -> list[ast.expr]:
     """What `value` may be, looking through local variables and the V2 check."""
     if isinstance(value, ast.Call) and last_name(value.func) in V2_CHECKS:
         named = (keyword.value for keyword in value.keywords if keyword.arg == "kv_cache_manager_cls")
         checked = next(iter((*value.args, *named)), None)
-        return _origins(checked, method, seen) if checked else [value]
+        return _origins(checked, method) if checked else [value]
     if not isinstance(value, ast.Name):
         return [value]
-    if value.id in seen:
-        return []
-    assigned = _assigned(value.id, method)
-    origins = [origin for each in assigned for origin in _origins(each, method, seen | {value.id})]
-    return [value, *origins] if value.id in method.parameters or not assigned else origins
+    origins: list[ast.expr] = []
+    for statement in _statements_before(value, method.node):
+        for node in ast.walk(statement):
+            if assigned := _value_assigned(value.id, node):
+                origins += _origins(assigned, method)
+        if _value_assigned(value.id, statement):
+            return origins  # unconditional, so nothing earlier gets through
+    return [value, *origins] if value.id in method.parameters or not origins else origins
 
 
-def _assigned(name: str, method: Definition) -> list[ast.expr]:
-    values = []
-    for node in ast.walk(method.node):
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            if name in map(_text, targets):
-                values.append(node.value)
-    return values
+def _statements_before(use: ast.expr, parent: ast.AST) -> Iterator[ast.AST]:
+    """The statements on the way to `use`, nearest first. Other branches of an enclosing `if` are not on the way."""
+    for _, block in ast.iter_fields(parent):
+        for at, child in enumerate(block if isinstance(block, list) else ()):
+            if isinstance(child, ast.stmt) and use in ast.walk(child):
+                yield from _statements_before(use, child)
+                yield from reversed(block[:at])
+
+
+def _value_assigned(name: str, node: ast.AST) -> ast.expr | None:
+    if isinstance(node, ast.Assign):
+        return node.value if name in map(_text, node.targets) else None
+    return node.value if isinstance(node, ast.AnnAssign) and name == _text(node.target) else None
 
 
 def _spellings(value: ast.expr, method: Definition) -> set[str]:

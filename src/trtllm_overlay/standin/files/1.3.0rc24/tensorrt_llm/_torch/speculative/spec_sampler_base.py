@@ -4,12 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..pyexecutor.llm_request import LlmRequest, LlmRequestState
+from ..pyexecutor.sampler import add_token
+
+
+@dataclass(kw_only=True)
+class SampleStateTensorsSpec:
+    new_tokens: Any
+    new_tokens_lens: Any
+    next_draft_tokens: Any
 
 
 @dataclass(kw_only=True)
 class SampleStateSpec:
     requests: list[LlmRequest]
-    host: Any
+    host: SampleStateTensorsSpec
     runtime_draft_len: int
 
 
@@ -20,8 +28,8 @@ class SpecSamplerBase:
         running = [request for request in state.requests if request.state != LlmRequestState.GENERATION_COMPLETE]
         for request in running:
             slot = request.py_seq_slot
-            for row in rows[: lengths[slot]]:
-                request.add_new_token(row[slot][0], 0)
+            for step in range(lengths[slot]):
+                add_token(request, rows, beam_idx=0, step=step)
             accepted = request.py_num_accepted_draft_tokens = lengths[slot] - 1
             request.py_rewind_len = state.runtime_draft_len - accepted
             self._advance(request, drafts[slot][: state.runtime_draft_len])

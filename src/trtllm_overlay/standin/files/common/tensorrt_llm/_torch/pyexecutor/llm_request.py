@@ -23,6 +23,3 @@ class LlmRequest:
     @property
     def is_dummy(self) -> bool:
         return self.is_dummy_request
-
-    def add_new_token(self, token: int, beam: int) -> None:
-        self.tokens.append(token)
