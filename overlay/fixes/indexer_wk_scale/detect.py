@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ INDEXER_FILES = (
     "tensorrt_llm/_torch/attention_backend/sparse/dsa.py",
 )
 VANILLA_LOAD = "UnquantizedLinearMethod.load_weights_vanilla"
+# The hook reads these by position too.
+PARAMETERS = ("self", "weights", "allow_partial_loading")
 SCALE_KEYS = ("weight_scale_inv", "weight_scale")
 
 
@@ -47,8 +50,10 @@ def detect(source: Source, target: Definition) -> Finding:
         if _reads_scale(source, step):
             reason = f"{step.symbol} treats the weight's scale in a way that this fix does not know"
             return Finding("drifted", reason, step.file, step.line)
-    vanilla_load = source.find(target.file, VANILLA_LOAD)
-    if vanilla_load is None:
+    if target.parameters[:3] != PARAMETERS:
+        reason = f"the parameters of {target.symbol} no longer start with {', '.join(PARAMETERS)}"
+        return Finding("drifted", reason, target.file, target.line)
+    if source.find(target.file, VANILLA_LOAD) is None:
         reason = f"{VANILLA_LOAD} is gone, so it is unknown how an unquantized Linear loads"
         return Finding("drifted", reason, target.file, target.line)
     for file in INDEXER_FILES:
@@ -127,7 +132,7 @@ def _selects_another_module(test: ast.expr) -> bool:
         combine = any if isinstance(test.op, ast.And) else all
         return combine(map(_selects_another_module, test.values))
     texts = _texts(ast.walk(test))
-    if any("wk" in text or "indexer" in text or text.endswith(SCALE_KEYS) for text in texts):
+    if any(text.strip(".").endswith(("wk", "indexer", *SCALE_KEYS)) for text in texts):
         return False
     if isinstance(test, ast.Call):
         return bool(texts) and ast.unparse(test.func).endswith(".endswith")
@@ -164,9 +169,9 @@ def _multiplies(step: _Step) -> bool:
 
 
 def _builds_wk_as_linear(constructor: Definition) -> bool:
-    return any(
-        isinstance(node, ast.Assign)
-        and ast.unparse(node.targets[0]) == "self.wk"
-        and "Linear(" in ast.unparse(node.value)
-        for node in ast.walk(constructor.node)
-    )
+    for node in ast.walk(constructor.node):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and re.match(r"self\.wk\b[^.]", ast.unparse(node)):
+            callees = (ast.unparse(call.func) for call in ast.walk(node) if isinstance(call, ast.Call))
+            if any(callee.endswith("Linear") and not callee.endswith("nn.Linear") for callee in callees):
+                return True
+    return False

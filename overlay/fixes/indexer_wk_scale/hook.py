@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,8 @@ def hook(method: Callable[..., Any]) -> Callable[..., Any]:
                 weights = shards
         return method(self, weights, *args, **kwargs)
 
+    # Upstream's loaders look for allow_partial_loading with getfullargspec, which ignores __wrapped__.
+    load_weights.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
     return load_weights
 
 

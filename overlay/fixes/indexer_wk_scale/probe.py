@@ -15,13 +15,14 @@ from ...probing.cpu import cuda_as_cpu
 
 LINEAR = "tensorrt_llm._torch.modules.linear"
 DEEPSEEK = "tensorrt_llm._torch.models.modeling_deepseekv3"
+MODELING_UTILS = "tensorrt_llm._torch.models.modeling_utils"
 HEAD_DIM, HIDDEN = 128, 6144
 LOWEST_SCALE, HIGHEST_SCALE = 0.000556, 0.0034
 LAYERS = {"an ordinary layer": 0, "the MTP layer": 1}
 
 
 def observe(upstream: Upstream) -> Iterator[Observation]:
-    upstream.load(real=[LINEAR, DEEPSEEK], stand_ins=_stand_ins())
+    upstream.load(real=[LINEAR, DEEPSEEK, MODELING_UTILS], stand_ins=_stand_ins())
     linear = upstream.module(LINEAR).Linear
     torch.manual_seed(0)
     wk, wq_b = _fp8_shard(HEAD_DIM, HIDDEN), _fp8_shard(256, 256)
@@ -161,9 +162,8 @@ def _stand_ins() -> dict[str, object]:
         "logger": SimpleNamespace(
             **dict.fromkeys(("debug", "info", "info_once", "warning", "warning_once"), lambda *args, **kwargs: None)
         ),
-        "filter_weights": lambda prefix, weights: {
-            key.removeprefix(f"{prefix}."): weights[key] for key in weights if key.startswith(f"{prefix}.")
-        },
+        # An opt-in GEMM that the public copy nearest to the tags has.
+        "FP8BlockScalesParityLinearMethod": SimpleNamespace(is_enabled=lambda module: False),
         # A Triton kernel, which needs a GPU.
         "weight_dequant": _reference,
     }

@@ -1,0 +1,24 @@
+"""Fit and prove every fix on TensorRT-LLM's own source. This runs that source's code.
+
+TRTLLM_OVERLAY_UPSTREAM_SOURCE=path/to/TensorRT-LLM pytest tests/test_upstream.py -s
+"""
+
+import pytest
+
+from trtllm_overlay.fixes.catalog import load_fixes
+from trtllm_overlay.fixes.fit import fit_fix
+from trtllm_overlay.package import FolderFiles
+from trtllm_overlay.prove import prove
+
+pytestmark = pytest.mark.upstream
+
+
+@pytest.mark.parametrize("fix", load_fixes(), ids=lambda fix: fix.name)
+def test_the_fix_fits_and_is_proved(upstream_source, fix):
+    files = FolderFiles(upstream_source)
+    fit = fit_fix(files, fix)
+    assert fit.state != "drifted", f"{fit.reason} ({fit.place})"
+
+    (proof,) = prove(files, [fit])
+    print(f"\n{fix.name}: {fit.state} ({fit.place})\n{proof.render()}")
+    assert proof.passed, proof.reason
