@@ -80,6 +80,8 @@ def test_a_model_that_is_not_there(tmp_path, monkeypatch, name, message):
     [
         ("", "is empty"),
         ('{\n"model_type": "llama"', "not valid JSON at line 2"),
+        ('{\n"model_type": "llama",\n}', "Remove the comma"),
+        ('// mine\n{"model_type": "llama"}', "Remove the comment"),
         ("[]", "does not hold a JSON object"),
         ('{"pretrained_config": {}, "build_config": {}}', "not a TensorRT engine"),
         ('{"model_type": "glm_moe_dsa", "index_topk": "many"}', "`index_topk` in .* is 'many'"),

@@ -59,6 +59,16 @@ def test_other_spellings_are_read_with_a_notice(tmp_path, key):
     assert f"Read `{key}`" in notice
 
 
+@pytest.mark.parametrize(
+    ("saved", "notice"),
+    [("", "sets nothing"), ("speculative_config: {decoding_type: Eagle3, eagle3_one_model: }", "reads as false")],
+)
+def test_an_emptiness_that_clears_a_model_gets_a_notice(tmp_path, saved, notice):
+    diagnosis = examine(tmp_path, QWEN35, saved)
+    assert diagnosis.verdicts[EAGLE3].state == "not-affected"
+    assert notice in diagnosis.notices[0]
+
+
 def test_a_flag_wins_over_the_file_even_at_its_default(tmp_path):
     diagnosis = examine(tmp_path, GLM5, OPTIONS, pp_size=1)
     assert diagnosis.verdicts[MTP].state == "not-affected"
@@ -70,6 +80,8 @@ def test_a_flag_wins_over_the_file_even_at_its_default(tmp_path):
     ("saved", "message"),
     [
         (OPTIONS.replace("  ", "\t"), "line 4, column 1.*Replace the tab"),
+        (f"```yaml\n{OPTIONS}```", "line 1, column 1.*Remove the ``` lines"),
+        (OPTIONS.replace(": 2", ":\xa02"), "line 3.*no-break spaces"),
         (OPTIONS.replace("  ", ""), "`decoding_type` at the top level.*under `speculative_config`"),
         (OPTIONS.replace("  ", "\xa0\xa0"), "`decoding_type` at the top level.*plain spaces"),
         (MTP_OPTIONS + "  pipeline_parallel_size: 2", "under `speculative_config`.*at the top level"),

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,17 @@ from ..errors import OverlayError
 
 LFS_POINTER = b"version https://git-lfs"
 MAX_OPTIONS_BYTES = 2**20
-MAX_JSON_BYTES = 40 * 2**20  # The index of a checkpoint with 300,000 tensors has about 30 MiB.
+MAX_JSON_BYTES = 32 * 2**20  # The index of a checkpoint with 300,000 tensors has under 30 MiB.
+# What copying from a web page or editing by hand leaves behind, and the parsers' messages do not name.
+_FENCE = {r"^\s*```": "Remove the ``` lines that came with the text."}
+_YAML_SLIPS = _FENCE | {
+    r"^ *\t|:\t": "Replace the tab with spaces.",
+    "\xa0": "Replace the no-break spaces with plain ones.",
+}
+_JSON_SLIPS = _FENCE | {
+    r"^\s*(//|/\*|#)": "Remove the comment: JSON has none.",
+    r",\s*[]}]": "Remove the comma before the closing bracket.",
+}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -23,7 +34,8 @@ def read_json(path: Path) -> dict[str, Any]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise OverlayError(f"{path} is not valid JSON at {place}: {error.msg}.", remedy) from None
+        slip = _slip(_JSON_SLIPS, text, error.pos)
+        raise OverlayError(f"{path} is not valid JSON at {place}: {error.msg}.", slip or remedy) from None
     except (ValueError, RecursionError):
         raise OverlayError(f"{path} has a value that is too long or too deeply nested.", remedy) from None
     if not isinstance(document, dict):
@@ -62,11 +74,17 @@ def _yaml_error(path: Path, text: str, error: Exception) -> OverlayError:
             "Give the file that trtllm-serve gets as --config, saved as plain text.",
         )
     mark = error.problem_mark
-    has_tab = text[mark.index : mark.index + 1] == "\t"
     return OverlayError(
         f"{path} is not valid YAML at line {mark.line + 1}, column {mark.column + 1}: {error.problem}.",
-        "Replace the tab with spaces." if has_tab else "Mend that line, or the one before it.",
+        _slip(_YAML_SLIPS, text, mark.index) or "Mend that line, or the one before it.",
     )
+
+
+def _slip(slips: dict[str, str], text: str, position: int) -> str | None:
+    """A parser stops at the slip or a little after it."""
+    before = text[max(position - 200, 0) : position].split("\n")[-2:]
+    nearby = "\n".join(before) + text[position : position + 200].partition("\n")[0]
+    return next((remedy for pattern, remedy in slips.items() if re.search(pattern, nearby, re.MULTILINE)), None)
 
 
 def _read_text(path: Path, limit: int) -> str:

@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from .documents import LFS_POINTER
 
 MAX_HEADER_BYTES = 32 * 2**20  # Room for 200,000 tensors in one file.
+_NAME = re.compile(r'\s*[{,]\s*("[^"\\]*(?:\\.[^"\\]*)*")\s*:\s*')
 
 
 class UnreadableShard(Exception):
@@ -44,18 +45,22 @@ def read_header(path: Path, wanted: Callable[[str], object]) -> list[Tensor]:
             header_size = _header_size(file.read(len(LFS_POINTER)), file_size)
             file.seek(8)
             text = file.read(header_size).decode()
-        entries = json.loads(text, object_pairs_hook=_Pairs)
+        entries = [(name, entry) for name, entry in _entries(text) if wanted(name)]
     except OSError as error:
         raise UnreadableShard(f"cannot be read ({error.strerror})") from None
     except (ValueError, RecursionError):
         raise UnreadableShard("has a damaged header") from None
-    return [_tensor(name, entry, path, 8 + header_size, file_size) for name, entry in entries if wanted(name)]
+    return [_tensor(name, entry, path, 8 + header_size, file_size) for name, entry in entries]
 
 
-class _Pairs(tuple[tuple[str, Any], ...]):
-    """A JSON object, in much less memory than a dict."""
-
-    __slots__ = ()
+def _entries(text: str) -> Iterator[tuple[str, object]]:
+    """One at a time: a large header, parsed whole, takes ten times its size."""
+    decode, position = json.JSONDecoder().raw_decode, 0
+    while found := _NAME.match(text, position):
+        entry, position = decode(text, found.end())
+        yield decode(found[1])[0], entry
+    if text[position:].strip().removeprefix("" if position else "{").lstrip() != "}":
+        raise ValueError("the header does not end")
 
 
 def _header_size(start: bytes, file_size: int) -> int:
@@ -74,7 +79,7 @@ def _header_size(start: bytes, file_size: int) -> int:
 
 
 def _tensor(name: str, entry: object, path: Path, data_start: int, file_size: int) -> Tensor:
-    match dict(entry) if isinstance(entry, _Pairs) else None:
+    match entry:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if (
             all(type(number) is int and number >= 0 for number in (*shape, begin, end)) and begin <= end
         ):

@@ -70,6 +70,10 @@ def read_options(file: Path | None, flags: Flags) -> Options:
     top = top_section(file, read_yaml(file)) if file else Section(None, "", {})
     speculative = top.section("speculative_config")
     notices = [*top.notices, *speculative.notices]
+    if file and not top.entries:
+        notices.append(f"{file} sets nothing, so trtllm-serve's defaults hold.")
+    if speculative.entries.get("eagle3_one_model", True) is None:
+        notices.append(f"{speculative.where('eagle3_one_model')} has no value, which trtllm-serve reads as false.")
 
     def winner(flag: str, key: str, written: int | None) -> int | None:
         given: int | None = getattr(flags, flag)
