@@ -1,0 +1,1 @@
+"""Registries, image layouts and layers. Nothing here knows TensorRT-LLM."""

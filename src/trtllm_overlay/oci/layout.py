@@ -1,0 +1,144 @@
+"""An OCI image layout on disk."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..atomic import write_file
+from ..errors import OverlayError
+from ..locks import locked
+from .documents import MAX_DOCUMENT_BYTES, Descriptor, Json, Manifest, compact_json, index_of, malformed
+from .reference import DIGEST, Reference
+from .store import BlobSource, CorruptBlob, stream_file, verified
+
+NAME_ANNOTATION = "org.opencontainers.image.ref.name"
+_WORK_FOLDER = ".incoming"
+
+
+class Layout:
+    def __init__(self, reference: Reference, *, push: bool = False) -> None:
+        self.reference = reference.at()
+        self._root = Path(reference.repository).expanduser()
+        if (self._root / "oci-layout").is_file():
+            return
+        if not push:
+            raise OverlayError(
+                f"{self._root} is not an OCI layout: it has no oci-layout file.",
+                "Check the path, or make one with `skopeo copy --all docker://IMAGE oci:PATH:TAG`.",
+            )
+        if self._root.exists() and set(os.listdir(self._root)) - {_WORK_FOLDER, "lost+found"}:
+            raise OverlayError(f"{self._root} is neither empty nor an OCI layout.", "Choose a new folder.")
+
+    def get_manifest(self, tag_or_digest: str) -> Manifest | None:
+        what = f"The manifest {tag_or_digest} in {self.reference}"
+        if not DIGEST.fullmatch(tag_or_digest):
+            entry = next((entry for entry in self._entries() if _tag_of(entry) == tag_or_digest), None)
+            if entry and not self._path(entry["digest"]).is_file():
+                raise malformed(what, "its blob is missing")
+            return self.get_manifest(entry["digest"]) if entry else None
+        if not (path := self._path(tag_or_digest)).is_file():
+            return None
+        manifest = _read_manifest(path, what)
+        if manifest.digest != tag_or_digest:
+            raise malformed(what, "its bytes do not match its digest")
+        return manifest
+
+    def only_digest(self) -> str | None:
+        """The image that a reference without a tag means, if there is just one."""
+        digests = {entry["digest"] for entry in self._entries() if not (_tag_of(entry) or "").startswith("sha256-")}
+        return digests.pop() if len(digests) == 1 else None
+
+    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        self.put_blob(manifest.descriptor, lambda offset: [manifest.raw[offset:]])
+        if tag is None:
+            return
+        with locked(self._root / _WORK_FOLDER / "index.lock", "updating the layout"):
+            index = self._index().document()
+            index["manifests"] = [entry for entry in index["manifests"] if _tag_of(entry) != tag]
+            index["manifests"].append(manifest.descriptor.to_json() | {"annotations": {NAME_ANNOTATION: tag}})
+            write_file(self._root / "index.json", compact_json(index))
+
+    def tags(self) -> list[str]:
+        return [tag for entry in self._entries() if (tag := _tag_of(entry))]
+
+    def referrers(self, digest: str) -> list[Json] | None:
+        return None
+
+    def has_blob(self, blob: Descriptor) -> bool:
+        path = self._path(blob.digest)
+        return path.is_file() and path.stat().st_size == blob.size
+
+    def stream_blob(self, blob: Descriptor, offset: int = 0) -> Iterator[bytes]:
+        if not (path := self._path(blob.digest)).is_file():
+            raise OverlayError(
+                f"{self.reference} lacks the blob {blob.digest}.",
+                "Use a complete layout. The one that `build` writes holds only the added layer; "
+                "`publish --to oci:PATH` writes all layers.",
+            )
+        return stream_file(path, offset)
+
+    def mount_blob(self, blob: Descriptor, source: Reference) -> bool:
+        return False
+
+    def put_blob(self, blob: Descriptor, source: BlobSource) -> None:
+        self._create()
+        partial = self._root / _WORK_FOLDER / blob.hex
+        # One lock for each leading digit keeps the lock files few, and still lets copies run side by side.
+        with locked(self._root / _WORK_FOLDER / f"{blob.hex[0]}.lock", "writing to the layout", quiet=True):
+            try:
+                self._receive(blob, source, partial)
+            except CorruptBlob:
+                partial.unlink()
+                raise
+            partial.replace(self._path(blob.digest))
+
+    def _receive(self, blob: Descriptor, source: BlobSource, partial: Path) -> None:
+        with partial.open("ab") as file:
+
+            def kept_then_new() -> Iterator[bytes]:
+                yield from stream_file(partial)
+                for chunk in source(file.tell()):
+                    file.write(chunk)
+                    yield chunk
+
+            for _ in verified(kept_then_new(), blob, "its source"):
+                pass
+
+    def _create(self) -> None:
+        marker = self._root / "oci-layout"
+        if not marker.exists() or not (self._root / "index.json").exists():
+            work = self._root / _WORK_FOLDER
+            with locked(work / "index.lock", "creating the layout", quiet=True):
+                # The marker comes first, so that a killed run leaves a folder that the next one accepts.
+                for name, content in (("oci-layout", b'{"imageLayoutVersion":"1.0.0"}'), ("index.json", _EMPTY.raw)):
+                    if not (self._root / name).exists():
+                        (work / name).write_bytes(content)
+                        (work / name).replace(self._root / name)
+        (self._root / "blobs" / "sha256").mkdir(parents=True, exist_ok=True)
+
+    def _index(self) -> Manifest:
+        path = self._root / "index.json"
+        index = _read_manifest(path, str(path)) if path.is_file() else _EMPTY
+        if not index.is_index:
+            raise malformed(str(path), "it is not an index")
+        return index
+
+    def _entries(self) -> list[Json]:
+        entries: list[Json] = self._index().document()["manifests"]
+        return entries
+
+    def _path(self, digest: str) -> Path:
+        return self._root / "blobs" / "sha256" / digest.removeprefix("sha256:")
+
+
+_EMPTY = index_of([])
+
+
+def _read_manifest(path: Path, what: str) -> Manifest:
+    with path.open("rb") as file:
+        return Manifest.parse(file.read(MAX_DOCUMENT_BYTES + 1), what)
+
+
+def _tag_of(entry: Json) -> str | None:
+    tag = (entry.get("annotations") or {}).get(NAME_ANNOTATION)
+    return tag if isinstance(tag, str) else None

@@ -1,0 +1,188 @@
+"""Authenticated requests to one repository of a registry."""
+
+import base64
+import json
+import re
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from urllib.parse import urlencode
+
+import httpx
+
+from ..errors import OverlayError
+from .credentials import NGC_REGISTRY, Credentials, find_credentials
+from .reference import DOCKER_HUB, is_loopback
+from .transport import (
+    ATTEMPTS,
+    Body,
+    Transport,
+    Unreachable,
+    host_of,
+    origin_of,
+    pause,
+    read_body,
+    resolve_url,
+)
+
+_TOKEN = re.compile(r"[!-~]+")
+_ERROR_CODE = re.compile(r"[A-Z_]{1,40}")
+
+
+class Denied(OverlayError):
+    """The registry or its token service refused us."""
+
+
+class Session:
+    def __init__(self, registry: str, repository: str, *, push: bool) -> None:
+        self._registry, self._repository, self._push = registry, repository, push
+        self._transport = Transport(registry)
+        self._challenge: tuple[str, dict[str, str]] | None = None
+        self._authorizations: dict[str | None, str] = {}
+        self._lock = threading.Lock()
+
+    def url(self, path: str) -> httpx.URL:
+        return self._root.join(f"/v2/{self._repository}/{path}")
+
+    def open(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Mapping[str, str] | None = None,
+        body: Body = None,
+        *,
+        also_pull: str | None = None,
+        attempts: int = ATTEMPTS,
+    ) -> httpx.Response:
+        """The response with its body unread. A token is fetched, or renewed, whenever the registry asks."""
+        ours = origin_of(url) == origin_of(self._root)
+        for renewals_left in (2, 1, 0):
+            sent = self._authorizations.get(also_pull) if ours else None
+            signed = {**(headers or {}), **({"Authorization": sent} if sent else {})}
+            response = self._transport.send(method, url, signed, body, attempts)
+            if response.status_code not in (401, 403) or origin_of(response.url) != origin_of(self._root):
+                return response
+            response.close()
+            if response.status_code == 403 or not renewals_left or not self._authorize(response, sent, also_pull):
+                break
+        raise self._denied(response.status_code)
+
+    def fetch(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Mapping[str, str] | None = None,
+        body: Body = None,
+        *,
+        also_pull: str | None = None,
+        attempts: int = ATTEMPTS,
+    ) -> tuple[httpx.Response, bytes]:
+        """The response and its small body."""
+        for attempt in range(attempts - 1):
+            response = self.open(method, url, headers, body, also_pull=also_pull, attempts=attempts)
+            with suppress(Unreachable):
+                return response, read_body(response)
+            pause(attempt)
+        response = self.open(method, url, headers, body, also_pull=also_pull, attempts=attempts)
+        return response, read_body(response)
+
+    def refused(self, action: str, response: httpx.Response, body: bytes = b"") -> OverlayError:
+        """Only the error codes are quoted: free text from a server can echo credentials."""
+        codes = ""
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            codes = " ".join({e["code"]: 0 for e in json.loads(body)["errors"][:3] if _ERROR_CODE.fullmatch(e["code"])})
+        answer = " ".join(filter(None, (str(response.status_code), codes)))
+        return OverlayError(
+            f"{host_of(response.url)} answered {answer} when asked to {action} in {self._repository}.",
+            "Check that the repository exists and that its rules and quota allow this; the registry's log says more.",
+        )
+
+    @cached_property
+    def _root(self) -> httpx.URL:
+        host = "registry-1.docker.io" if self._registry == DOCKER_HUB else self._registry
+        try:
+            secure = httpx.URL(f"https://{host}/v2/")
+        except httpx.InvalidURL as error:
+            raise OverlayError(f"{host} is not a valid address.", "Check the reference.") from error
+        if not is_loopback(secure.host):
+            return secure
+        # As with Docker, a registry on loopback may speak plain HTTP. A TLS server answers that with 400, if at all.
+        plain = httpx.URL(f"http://{host}/v2/")
+        if self._speaks(plain):
+            return plain
+        return secure if self._speaks(secure) else plain
+
+    def _speaks(self, root: httpx.URL) -> bool:
+        try:
+            response = self._transport.send("GET", root, {}, attempts=1)
+        except Unreachable as error:
+            return error.server_answered
+        response.close()
+        return response.status_code != 400
+
+    @cached_property
+    def _credentials(self) -> Credentials:
+        return find_credentials(self._registry)
+
+    def _authorize(self, response: httpx.Response, rejected: str | None, also_pull: str | None) -> bool:
+        """Whether there is something new to try."""
+        with self._lock:
+            if self._authorizations.get(also_pull) != rejected:
+                return True  # another thread has renewed it
+            # Keep the first challenge: once a token has expired, nvcr.io names a realm that fails for anonymous
+            # clients. https://github.com/NVIDIA/nvidia-container-toolkit/issues/1945
+            self._challenge = self._challenge or parse_challenge(response.headers.get("WWW-Authenticate", ""))
+            if self._challenge is None:
+                return False
+            scheme, parameters = self._challenge
+            if scheme == "bearer":
+                self._authorizations[also_pull] = f"Bearer {self._fetch_token(parameters, also_pull)}"
+                return True
+            if rejected or not self._credentials.basic:
+                return False
+            self._authorizations[also_pull] = _basic(self._credentials.basic)
+            return True
+
+    def _fetch_token(self, challenge: Mapping[str, str], also_pull: str | None) -> str:
+        realm = resolve_url(self._root, challenge.get("realm", ""))
+        # The scope is ours to state: nvcr.io's challenge has none.
+        scopes = [f"repository:{self._repository}:{'pull,push' if self._push else 'pull'}"]
+        scopes += [f"repository:{also_pull}:pull"] if also_pull else []
+        service = {"service": challenge["service"]} if "service" in challenge else {}
+        if identity := self._credentials.identity_token:
+            form = {"grant_type": "refresh_token", "refresh_token": identity, "client_id": "trtllm-overlay"}
+            body = urlencode(form | service | {"scope": " ".join(scopes)}).encode()
+            response = self._transport.send("POST", realm, {"Content-Type": "application/x-www-form-urlencoded"}, body)
+        else:
+            headers = {"Authorization": _basic(self._credentials.basic)} if self._credentials.basic else {}
+            response = self._transport.send("GET", realm.copy_merge_params({**service, "scope": scopes}), headers)
+        answer = read_body(response)
+        if response.status_code != 200:
+            raise self._denied(response.status_code)
+        with suppress(ValueError, AttributeError, TypeError, RecursionError):
+            fields = json.loads(answer)
+            if token := _TOKEN.fullmatch(fields.get("token") or fields.get("access_token")):
+                return token[0]
+        raise OverlayError(f"The token service at {host_of(realm)} sent no token.", "Check its configuration.")
+
+    def _denied(self, status: int) -> Denied:
+        action = "pushing to" if self._push else "pulling from"
+        key = " or set NGC_API_KEY" if self._registry == NGC_REGISTRY else ""
+        return Denied(
+            f"{self._registry} denied {action} {self._repository} with {self._credentials.origin} (HTTP {status}).",
+            f"Check the repository's name, and run `docker login {self._registry}`{key}.",
+        )
+
+
+def parse_challenge(header: str) -> tuple[str, dict[str, str]] | None:
+    """The scheme and parameters of a WWW-Authenticate header. Bearer wins if both are offered."""
+    for scheme in ("bearer", "basic"):
+        if found := re.search(rf"(?:^|,)\s*{scheme}\b", header, re.IGNORECASE):
+            pairs = re.findall(r'\b(\w+)=(?:"([^"]*)"|([^\s,]*))', header[found.end() :])
+            return scheme, {name.lower(): quoted or bare for name, quoted, bare in reversed(pairs)}
+    return None
+
+
+def _basic(credentials: tuple[str, str]) -> str:
+    return "Basic " + base64.b64encode(":".join(credentials).encode(errors="replace")).decode()
