@@ -28,6 +28,10 @@ class Record:
         return stable_json({"format": FORMAT, **asdict(self)})
 
 
+def is_added_by_us(path: str) -> bool:
+    return path == LAUNCHER_PATH or path.startswith(f"{INSTALLED_OVERLAY}/")
+
+
 def patch_path(position: int) -> str:
     return f"{INSTALLED_OVERLAY}/patches/{position + 1:02}.diff"
 
@@ -48,12 +52,12 @@ def read_record(files: PackageFiles) -> Record | None:
             list(stored["patches"]),
             {path: {side: hashes[side] for side in ("before", "after")} for path, hashes in stored["files"].items()},
         )
-        if not all(map(_is_ours_to_change, record.files)) or not record.version.startswith(record.upstream_version):
+        if not all(map(_stays_inside, record.files)) or not record.version.startswith(record.upstream_version):
             raise ValueError("it names a file or a version that no build writes")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise OverlayError(f"{RECORD_PATH} is damaged ({error}).", "Start again from the stock package.") from error
     return record
 
 
-def _is_ours_to_change(path: str) -> bool:
+def _stays_inside(path: str) -> bool:
     return not {"", ".", ".."} & set(path.split("/"))

@@ -74,6 +74,9 @@ class Descriptor:
     def hex(self) -> str:
         return self.digest.removeprefix("sha256:")
 
+    def describes(self, content: bytes) -> bool:
+        return self == self.of(self.media_type, content)
+
     def to_json(self) -> Json:
         return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
 

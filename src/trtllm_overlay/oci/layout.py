@@ -1,6 +1,7 @@
 """An OCI image layout on disk."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -91,6 +92,10 @@ class Layout:
                 partial.unlink()
                 raise
             partial.replace(self._path(blob.digest))
+
+    def drop_work_files(self) -> None:
+        """For a layout that no other run can be writing to."""
+        shutil.rmtree(self._root / _WORK_FOLDER)
 
     def _receive(self, blob: Descriptor, source: BlobSource, partial: Path) -> None:
         with partial.open("ab") as file:

@@ -67,7 +67,7 @@ def matching_diff_id(chunks: Iterable[bytes], diff_id: str) -> Iterator[bytes]:
 
 
 def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    from isal import igzip_lib, isal_zlib
+    from isal import igzip_lib
 
     member = None
     try:
@@ -76,7 +76,7 @@ def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 member = member or igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
                 yield member.decompress(chunk, CHUNK_BYTES)
                 chunk, member = (member.unused_data, None) if member.eof else (b"", member)
-    except (isal_zlib.error, OSError) as error:
+    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub is wrong
         raise DamagedTar(f"it cannot be inflated ({error})") from error
     if member:
         raise DamagedTar("its gzip stream ends early")

@@ -1,0 +1,144 @@
+"""Find the installed package and its wheel in an image, reading as few layers as will do."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from ..cache import cache_folder
+from ..distribution import DIST_INFO, find_distribution, record_rows
+from ..errors import OverlayError
+from ..oci.filesystem import Filesystem, Node
+from ..oci.images import Image
+from ..oci.layer_cache import CachedLayer, Interest
+from ..oci.store import Store
+from ..package import MAX_FILE_BYTES, PACKAGE, too_large
+
+# How far below the package to look for a wheel that a COPY step put there.
+WHEEL_SEARCH_LAYERS = 3
+
+# What fixes, patches and audits read. Anything else is fetched by a second pass over its layer.
+_WANTED = re.compile(
+    rb"(?:^|/)(?:(?:tensorrt_llm|triton_kernels)/.*\.(?:pyi?|toml|json|ya?ml|diff|jinja)$"
+    rb"|(?i:tensorrt[_-]llm)-[^/]*\.dist-info/|trtllm_overlay_smoke\.py$|\.trtllm-overlay/)"
+)
+_WHEEL = re.compile(rb"(?:^|/)tensorrt_llm-[^/]*\.whl$")
+
+
+def open_filesystem(store: Store, image: Image, *, keep_wheels: bool) -> Filesystem:
+    interest = Interest(
+        in_index=lambda path, size: size <= MAX_FILE_BYTES and bool(_WANTED.search(path)),
+        on_disk=lambda path, size: keep_wheels and path.endswith(b".whl") and bool(_WHEEL.search(path)),
+    )
+
+    @cache
+    def open_layer(depth: int) -> CachedLayer:
+        position = -1 - depth
+        return CachedLayer(cache_folder(), store, image.manifest.layers[position], image.diff_ids[position], interest)
+
+    return Filesystem(open_layer, range(len(image.manifest.layers)))
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The package's files in an image."""
+
+    # The layers from the top down to the one that installed the package.
+    view: Filesystem
+    whole: Filesystem
+    site: str
+
+    def read(self, path: str) -> bytes | None:
+        if (node := self.node(path)) is None:
+            return None
+        if node.entry.size > MAX_FILE_BYTES:
+            raise too_large(f"/{node.entry.path}", node.entry.size)
+        return self.whole.read(node)
+
+    def listdir(self, path: str) -> list[str]:
+        return self.view.listdir(posixpath.join(self.site, path))
+
+    def node(self, path: str) -> Node | None:
+        absolute = posixpath.join(self.site, path)
+        if (node := self.view.file(absolute)) or DIST_INFO.match(path):
+            return node
+        # A recorded file, or a link's target, may lie in a layer further down.
+        is_link = self.view.lstat(absolute) and not self.view.lstat(self.view.realpath(absolute))
+        return self.whole.file(absolute) if is_link or path in self._recorded else None
+
+    @cached_property
+    def _recorded(self) -> frozenset[str]:
+        return frozenset(record_rows(self, find_distribution(self)))
+
+
+def find_installation(filesystem: Filesystem, image: Image, name: str) -> Installation:
+    sites: set[str] = set()
+    for count, depth in enumerate(filesystem.depths, 1):
+        view = filesystem.top(count)
+        entries = filesystem.open_layer(depth).index.named("tensorrt")
+        sites |= {posixpath.dirname(each.path) for each in entries if DIST_INFO.fullmatch(_name(each.path))}
+        # A copy in an installer's cache has the same files, so a proper site folder goes first.
+        installed = sorted(site for site in sites if _is_site_folder(site) and _holds_package(view, site))
+        if installed:
+            return Installation(view, filesystem, _choose_site(installed, image, name))
+    if elsewhere := sorted(site for site in sites if _holds_package(filesystem, site)):
+        return Installation(filesystem, filesystem, _choose_site(elsewhere, image, name))
+    raise OverlayError(
+        f"{name} ({image.platform}) does not hold TensorRT-LLM: no layer has a {PACKAGE} folder beside its dist-info.",
+        "Use a base in which pip installed the wheel; an editable install cannot be patched.",
+    )
+
+
+def find_wheels(installation: Installation, image: Image, version: str) -> tuple[Installation, list[Node]]:
+    """The wheels of this version, and the installation with a view that reaches down to them."""
+    first = len(installation.view.depths)
+    steps = [str(step.get("created_by")) for step in image.config().get("history") or [] if not step.get("empty_layer")]
+    below = steps[::-1][first : first + WHEEL_SEARCH_LAYERS]
+    hinted = (
+        first + at for at, step in enumerate(below, 1) if re.search(r"\b(COPY|ADD)\b.*(\.whl|tensorrt_llm)", step)
+    )
+    for count in (first, *hinted):
+        view = installation.whole.top(count)
+        if wheels := sorted(_wheels_in(view, version), key=lambda wheel: wheel.entry.path):
+            return replace(installation, view=view), wheels
+    return installation, []
+
+
+def _wheels_in(view: Filesystem, version: str) -> Iterator[Node]:
+    entries = (entry for depth in view.depths for entry in view.open_layer(depth).index.named(f"{PACKAGE}-{version}-"))
+    for path in {entry.path for entry in entries if entry.path.endswith(".whl")}:
+        # A link to the wheel is not a second wheel, and a hard link keeps its own name.
+        if view.realpath(path) == path and (node := view.file(path)):
+            yield replace(node, entry=replace(node.entry, path=path))
+
+
+def _name(path: str) -> str:
+    return posixpath.basename(path)
+
+
+def _is_site_folder(path: str) -> bool:
+    return _name(path) in ("site-packages", "dist-packages")
+
+
+def _holds_package(view: Filesystem, site: str) -> bool:
+    dist_infos = (name for name in view.listdir(site) if DIST_INFO.fullmatch(name))
+    has_metadata = any(
+        view.file(f"{site}/{name}/METADATA") and view.file(f"{site}/{name}/RECORD") for name in dist_infos
+    )
+    return has_metadata and view.file(f"{site}/{PACKAGE}/__init__.py") is not None
+
+
+def _choose_site(sites: list[str], image: Image, name: str) -> str:
+    """Of several installations, the one whose Python comes first on the image's PATH."""
+    if len(sites) == 1:
+        return sites[0]
+    variables = dict(str(each).partition("=")[::2] for each in (image.config().get("config") or {}).get("Env") or [])
+    for folder in variables.get("PATH", "").split(":"):
+        prefix = posixpath.dirname(folder.strip("/"))
+        if len(matches := [site for site in sites if site.startswith((f"{prefix}/lib/", f"{prefix}/lib64/"))]) == 1:
+            return matches[0]
+    raise OverlayError(
+        f"{name} holds TensorRT-LLM in several places, and its PATH does not tell which runs: /{', /'.join(sites)}.",
+        "Remove the unused one from the base, or run `apply --site` in a Dockerfile.",
+    )

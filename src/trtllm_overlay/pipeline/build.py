@@ -1,0 +1,200 @@
+"""From a base image to a patched image, its wheels and their records."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from .. import console
+from ..changes import Selection
+from ..engine import connect
+from ..errors import OverlayError
+from ..hashing import stable_json
+from ..image.assemble import derive_root
+from ..image.bases import Base, open_base, parse_release
+from ..image.derive import Derived, Recipe, derive
+from ..image.load import engine_platform, load_image
+from ..oci.documents import Descriptor, Json, Manifest
+from ..oci.layout import Layout
+from ..oci.reference import Reference
+from ..oci.store import Store, put_document, stream_file
+from ..patches import render_diff
+from ..record import is_added_by_us
+from ..resources import VERSION
+from ..supply_chain.wheel_index import write_wheel_index
+from . import output
+
+RECORD_FORMAT = 1
+LOADED_REPOSITORY = "trtllm-overlay"
+# The deepest stack that Docker's layer store accepts.
+MAX_DOCKER_LAYERS = 125
+USUAL_LAYER_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    rc: str
+    base: str | None = None
+    mirror: str | None = None
+    platforms: Sequence[str] = ()
+    selection: Selection = field(default_factory=Selection)
+    image_wheel: str = "remove"
+    wheel: bool = True
+    out: Path = Path("out")
+    load: bool = False
+
+
+@dataclass(frozen=True)
+class Build:
+    recipe: Recipe
+    base: Base
+    root: Manifest
+    platforms: tuple[Derived, ...]
+    out: Path
+    loaded: str | None = None
+
+    @property
+    def tag(self) -> str:
+        """The fixed tag."""
+        return f"{self.recipe.release}-{self.platforms[0].changes.suffix}"
+
+    @property
+    def folder(self) -> Path:
+        return self.out / self.tag
+
+    @property
+    def states(self) -> dict[str, str]:
+        return self.platforms[0].changes.states
+
+    @property
+    def notices(self) -> list[str]:
+        return list(dict.fromkeys(notice for each in self.platforms for notice in _notices(each, self.recipe)))
+
+    def holder(self, blob: Descriptor) -> Store:
+        """The store that has one of the image's blobs."""
+        ours = any(blob in (each.image.manifest.config, each.image.manifest.layers[-1]) for each in self.platforms)
+        return _layout(self.folder) if ours else self.base.store
+
+    def record(self) -> Json:
+        return {
+            "format": RECORD_FORMAT,
+            "overlay_version": VERSION,
+            "rc": self.recipe.release,
+            "tag": self.tag,
+            "digest": self.root.digest,
+            "base": {"reference": str(self.base.reference), "digest": self.base.root.digest},
+            "fixes": self.states,
+            "patches": [{"name": patch.name, "sha256": patch.sha256} for patch in self.recipe.selection.patches],
+            "image_wheel": self.recipe.image_wheel,
+            "platforms": {each.image.platform: _platform_record(each) for each in self.platforms},
+            "notices": self.notices,
+        }
+
+    def to_json(self) -> Json:
+        return self.record() | {"out": str(self.folder), "loaded": self.loaded}
+
+
+def build(options: BuildOptions) -> Build:
+    with building(options) as result:
+        return result
+
+
+@contextmanager
+def building(options: BuildOptions) -> Iterator[Build]:
+    """The finished build, whose folder no other run touches until the block ends."""
+    recipe = Recipe(parse_release(options.rc), options.selection, options.image_wheel, options.wheel)
+    engine = connect() if options.load else None
+    base = open_base(recipe.release, options.base, options.mirror, options.platforms)
+    console.say(f"Base: {base.reference}")
+    with output.staging(options.out, recipe.release) as stage:
+        platforms = tuple(_derive_all(base, recipe, stage))
+        result = Build(recipe, base, root_of(base, platforms), platforms, options.out)
+        _write_result(result, stage)
+        output.commit(stage / "result", result.folder)
+        for notice in result.notices:
+            console.notice(notice)
+        if engine:
+            native = (each for each in platforms if each.image.platform == engine_platform(engine))
+            result = replace(result, loaded=f"{LOADED_REPOSITORY}:{result.tag}")
+            load_image(engine, next(native, platforms[0]).image, str(result.loaded), result.holder)
+        yield result
+
+
+def root_of(base: Base, platforms: Sequence[Derived]) -> Manifest:
+    # When our layer is replaced, the index to follow is the one that the first build started from.
+    roots = {each.origin.root for each in platforms}
+    if len(roots) == 1 and (platforms[0].origin.root.is_index or not base.root.is_index):
+        return derive_root(roots.pop(), {each.origin.image.manifest.digest: each.image.manifest for each in platforms})
+    given = (image.manifest.digest for image in base.images)
+    return derive_root(base.root, dict(zip(given, (each.image.manifest for each in platforms), strict=True)))
+
+
+def _derive_all(base: Base, recipe: Recipe, stage: Path) -> Iterator[Derived]:
+    first = None
+    for image in base.images:
+        console.say(f"Patching {image.platform}")
+        derived = derive(base.store, base.root, image, recipe, stage)
+        first = first or derived
+        if derived.changes.states != first.changes.states:
+            raise OverlayError(
+                f"The fixes fit {first.image.platform} and {image.platform} differently, so one tag cannot name both.",
+                "See the difference with `check`, then build each with --platform.",
+            )
+        yield derived
+
+
+def _write_result(result: Build, stage: Path) -> None:
+    folder = stage / "result"
+    layout = _layout(folder, push=True)
+    for each in result.platforms:
+        manifest = each.image.manifest
+        layout.put_blob(manifest.layers[-1], partial(stream_file, each.layer_file))
+        put_document(layout, manifest.config.media_type, each.image.raw_config)
+        layout.put_manifest(manifest)
+    layout.put_manifest(result.root, result.tag)
+    layout.drop_work_files()
+    if wheels := [each.wheel for each in result.platforms if each.wheel]:
+        write_wheel_index(stage / output.WHEELS, wheels)
+        shutil.move(stage / output.WHEELS, folder)
+    changes = result.platforms[0].changes
+    # Upstream's files first: they are what a reviewer is asked to trust.
+    groups = ([path for path in changes.originals if is_added_by_us(path) == ours] for ours in (False, True))
+    diffs = (
+        render_diff({path: changes.originals[path] for path in paths}, {p: changes.written.get(p) for p in paths})
+        for paths in groups
+    )
+    (folder / output.DIFF).write_bytes(b"".join(diffs))
+    (folder / output.BUILD_RECORD).write_bytes(stable_json(result.record()))
+
+
+def _layout(folder: Path, *, push: bool = False) -> Layout:
+    return Layout(Reference(None, str(folder.resolve() / output.LAYOUT)), push=push)
+
+
+def _platform_record(derived: Derived) -> Json:
+    manifest, wheel = derived.image.manifest, derived.wheel
+    return {
+        "digest": manifest.digest,
+        "config": manifest.config.digest,
+        "build_id": derived.build_id,
+        "base": {"digest": derived.origin.root.digest, "manifest": derived.origin.image.manifest.digest},
+        "layer": {"digest": manifest.layers[-1].digest, "size": manifest.layers[-1].size},
+        "layers": len(manifest.layers),
+        "site": derived.site,
+        "version": derived.changes.version,
+        "wheel": wheel and {"file": f"{output.WHEELS}/{wheel.path.name}", "sha256": wheel.sha256, "size": wheel.size},
+        "files": derived.changes.record.files,
+        "written": list(derived.written),
+        "removed": list(derived.removed),
+    }
+
+
+def _notices(derived: Derived, recipe: Recipe) -> Iterator[str]:
+    yield from derived.notices
+    layers = derived.image.manifest.layers
+    if len(layers) > MAX_DOCKER_LAYERS:
+        yield f"The image has {len(layers)} layers, and Docker runs at most {MAX_DOCKER_LAYERS}. Flatten the base."
+    if layers[-1].size > USUAL_LAYER_BYTES and recipe.image_wheel != "replace":
+        yield f"The added layer has {console.size(layers[-1].size)}, more than the 2 MiB that we aim for."

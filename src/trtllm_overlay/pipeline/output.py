@@ -1,0 +1,51 @@
+"""A build's folder below `--out`: it appears when the build is complete, and not before."""
+
+import itertools
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..cache import cache_folder
+from ..errors import OverlayError
+from ..hashing import sha256_hex
+from ..locks import locked
+
+BUILD_RECORD, DIFF, LAYOUT, WHEELS = "build.json", "fixes.patch", "image", "wheels"
+
+
+@contextmanager
+def staging(out: Path, release: str) -> Iterator[Path]:
+    """An empty folder beside the destination. No other run writes this release into `out` meanwhile."""
+    stage = out.resolve() / f".building-{release}"
+    with locked(cache_folder() / "locks" / sha256_hex(bytes(stage))[:32], f"building {release} into {out}"):
+        made = list(itertools.takewhile(lambda folder: not folder.exists(), stage.parents))
+        shutil.rmtree(stage, ignore_errors=True)  # left by a run that was killed
+        try:
+            stage.mkdir(parents=True)
+        except OSError as error:
+            raise OverlayError(
+                f"Cannot write into {out}: {error.strerror}.", "Give --out a writable folder."
+            ) from error
+        try:
+            yield stage
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+            for folder in made:
+                with suppress(OSError):
+                    folder.rmdir()
+
+
+def commit(result: Path, destination: Path) -> None:
+    """Move a finished result into place. Files that the user keeps in the destination stay."""
+    if not destination.exists():
+        result.rename(destination)
+        return
+    # The record goes first and comes last, so a folder that has one is whole.
+    (destination / BUILD_RECORD).unlink(missing_ok=True)
+    for name in (LAYOUT, WHEELS, DIFF, BUILD_RECORD):
+        if not (result / name).exists():
+            continue  # after --no-wheel, an earlier build's wheels
+        if (destination / name).exists():
+            (destination / name).rename(result.with_name(f"earlier-{name}"))
+        (result / name).rename(destination / name)

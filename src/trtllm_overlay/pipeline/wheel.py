@@ -1,0 +1,15 @@
+"""Patch a wheel that the user has."""
+
+from pathlib import Path
+
+from .. import console
+from ..changes import Changes, Selection, compute_changes
+from ..wheel import RebuiltWheel, WheelFiles, rebuild_wheel
+
+
+def patch_wheel(source: Path, selection: Selection, out: Path) -> tuple[RebuiltWheel, Changes]:
+    with WheelFiles(source) as files:
+        changes = compute_changes(files, selection)
+        for notice in changes.notices:
+            console.notice(notice)
+        return rebuild_wheel(files, changes, out), changes

@@ -1,0 +1,93 @@
+"""What every task has in common: `--json`, and one clear message in place of a traceback."""
+
+import errno
+import functools
+import inspect
+import json
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from .. import console
+from ..errors import OverlayError
+
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A task's result, for programs and for people. With a failure it is still shown, and the task then fails."""
+
+    data: Mapping[str, object]
+    text: str
+    failure: OverlayError | None = None
+
+
+def command(**flags: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
+    """Make a task of a function, given the help of each parameter. One that defaults to `()` may be repeated.
+
+    Task bodies import their pipeline themselves, so that `--help` and completion stay quick.
+    """
+
+    def decorate(body: Callable[..., Outcome]) -> Task[Any]:
+        @functools.wraps(body)
+        def run(*args: object, json: bool = False, **kwargs: object) -> None:
+            _report(functools.partial(body, *args, **kwargs), as_json=json)
+
+        parameters = list(inspect.signature(body).parameters.values())
+        repeated = [parameter.name for parameter in parameters if parameter.default == ()]
+        parameters = [each.replace(default=None) if each.name in repeated else each for each in parameters]
+        parameters.append(inspect.Parameter("json", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=False))
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        described = {**flags, "json": "Print one JSON object on stdout."}
+        return Task(run, help=described, iterable=repeated, auto_shortflags=False)
+
+    return decorate
+
+
+def required(value: str | None, flag: str, meaning: str) -> str:
+    if not value:
+        raise OverlayError(f"{flag} is missing.", f"Pass {flag} with {meaning}.")
+    return value
+
+
+def _report(body: Callable[[], Outcome], *, as_json: bool) -> None:
+    sys.dont_write_bytecode = False  # Invoke turns it on, which would slow every start
+    earlier_handler = signal.signal(signal.SIGTERM, _interrupt)
+    status = 1
+    try:
+        outcome = body()
+    except OverlayError as error:
+        outcome = Outcome({}, "", error)
+    except OSError as error:
+        outcome = Outcome({}, "", _explain(error))
+    except KeyboardInterrupt:
+        outcome, status = Outcome({}, "", OverlayError("Interrupted.", "Run the command again to go on.")), INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+
+    failure = outcome.failure
+    if as_json:
+        error_field = {"error": {"cause": failure.cause, "remedy": failure.remedy}} if failure else {}
+        print(json.dumps({"fixes": {}, **outcome.data, **error_field}, indent=2), flush=True)
+    elif outcome.text:
+        print(console.printable(outcome.text), flush=True)
+    if failure:
+        raise Exit(console.wrap(f"{failure.cause}\n{failure.remedy}", 2, first="error: "), status)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def _explain(error: OSError) -> OverlayError:
+    cause = f"{error.strerror or error}" + (f": {error.filename}." if error.filename else ".")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return OverlayError(cause, "Free some space, or move --out and TRTLLM_OVERLAY_CACHE, then run again.")
+    return OverlayError(cause, "Check the path and its permissions; the cache is set by TRTLLM_OVERLAY_CACHE.")

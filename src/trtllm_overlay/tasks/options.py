@@ -1,0 +1,84 @@
+"""Flags that several tasks share, and their way into the pipeline's options."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from ..errors import OverlayError
+
+if TYPE_CHECKING:
+    from ..changes import Selection
+    from ..pipeline.build import BuildOptions
+
+DEFAULT_OUT = "out"
+# Invoke reads INVOKE_TO and INVOKE_MIRROR only for settings that it knows.
+SETTINGS = {"to": "", "mirror": ""}
+
+SELECTION_HELP = {
+    "skip": "Leave out this fix. May be repeated.",
+    "patch": "Also apply this diff. May be repeated.",
+}
+OUT_HELP = {"out": f"Folder for the results. Default: {DEFAULT_OUT}"}
+BUILD_HELP = {
+    "rc": "The release: 1.3.0rc25, rc25 or 25. Required.",
+    "base": "Build on this image (REGISTRY/REPO[:TAG][@DIGEST] or oci:PATH[:TAG]) and not on the pinned one.",
+    "platform": "Such as linux/amd64. May be repeated. Default: all that the base has.",
+    **SELECTION_HELP,
+    "image_wheel": "What becomes of the stock wheel inside the image: remove (default), replace or keep.",
+    "wheel": "Rebuild the wheel. On by default.",
+    **OUT_HELP,
+    "load": "Also load the image into Docker.",
+}
+
+
+def setting(context: Context, name: str) -> str | None:
+    value = context.config.get(name)
+    if value and not isinstance(value, str):
+        raise OverlayError(f"The setting `{name}` in Invoke's config is not text.", "Write it as one quoted string.")
+    return value or None
+
+
+def selection_of(skip: Sequence[str], patch: Sequence[str]) -> "Selection":
+    from ..changes import Selection
+    from ..patches import load_patch
+
+    return Selection(comma_separated(skip), tuple(load_patch(path_of(file)) for file in patch))
+
+
+def build_options(
+    context: Context,
+    rc: str,
+    base: str,
+    platform: Sequence[str],
+    skip: Sequence[str],
+    patch: Sequence[str],
+    image_wheel: str,
+    wheel: bool,
+    out: str,
+    load: bool,
+) -> "BuildOptions":
+    from ..pipeline.build import BuildOptions
+
+    return BuildOptions(
+        rc=rc,
+        base=base or None,
+        mirror=setting(context, "mirror"),
+        platforms=comma_separated(platform),
+        selection=selection_of(skip, patch),
+        image_wheel=image_wheel,
+        wheel=wheel,
+        out=path_of(out),
+        load=load,
+    )
+
+
+def comma_separated(values: Sequence[str]) -> tuple[str, ...]:
+    return tuple(part.strip() for value in values for part in value.split(","))
+
+
+def path_of(text: str) -> Path:
+    """The shell leaves `~` alone in `--flag=~/x`."""
+    return Path(os.path.expanduser(text))
