@@ -16,7 +16,7 @@ from docker.models.containers import Container
 from docker.models.images import Image
 from docker.utils import parse_repository_tag
 
-from ..console import printable, say
+from ..console import notice, printable, say
 from ..errors import OverlayError
 from .request import Request
 
@@ -25,7 +25,7 @@ RESULTS = "/tmp/trtllm-overlay-smoke"
 LABEL = "trtllm-overlay.smoke"
 # NVIDIA advises --ipc=host. A private /dev/shm serves as well, and what a killed rank leaves in it goes with it.
 SHARED_MEMORY = "16g"
-LIMITS = {"memlock": -1, "stack": 64 << 20}
+STACK, MEMLOCK = {"stack": 64 << 20}, {"memlock": -1}
 # It sets up CUDA's forward compatibility and runs its arguments. Any other entry point is left out.
 NVIDIA_ENTRYPOINT = "nvidia_entrypoint.sh"
 STOP_SECONDS = 30
@@ -78,9 +78,9 @@ def run_suite(client: DockerClient, image: Image, arguments: Sequence[str], requ
 
 def _start(client: DockerClient, name: str, image: Image, command: list[str], request: Request) -> Container:
     inherited = image.attrs["Config"].get("Entrypoint") or []
-    entrypoint = inherited if any(word.endswith(NVIDIA_ENTRYPOINT) for word in inherited) else []
-    words = [*entrypoint, *command]
-    try:
+    words = [*(inherited if any(word.endswith(NVIDIA_ENTRYPOINT) for word in inherited) else []), *command]
+
+    def start_with(limits: dict[str, int]) -> Container:
         # The network stays the engine's default, with no port published: Open MPI's TCP transport, which joins the
         # server to the workers that it spawns, leaves loopback out.
         container = client.containers.create(
@@ -92,15 +92,25 @@ def _start(client: DockerClient, name: str, image: Image, command: list[str], re
             labels={LABEL: "1"},
             device_requests=[types.DeviceRequest(**device) for device in request.device_requests()],
             shm_size=SHARED_MEMORY,
-            ulimits=[types.Ulimit(name=limit, soft=value, hard=value) for limit, value in LIMITS.items()],
+            ulimits=[types.Ulimit(name=limit, soft=value, hard=value) for limit, value in limits.items()],
             mounts=[types.Mount(str(path), str(path), type="bind", read_only=True) for path in request.mounts],
             # The engine's default driver may be one that cannot be read back.
             log_config=types.LogConfig(type="json-file"),
         )
         container.start()
+        return container
+
+    try:
+        try:
+            return start_with(STACK | MEMLOCK)
+        except errors.APIError as error:
+            if "error setting rlimit" not in _explain(error):
+                raise
+        notice("This engine may not lift the limit on locked memory, as when it is rootless. Its own limit stays.")
+        client.api.remove_container(name, force=True, v=True)
+        return start_with(STACK)
     except errors.APIError as error:
         raise _cannot_start(_explain(error)) from error
-    return container
 
 
 def _cannot_start(explanation: str) -> OverlayError:

@@ -1,0 +1,176 @@
+"""The runner with a real Docker engine and real containers. Inside them the server is the scripted one."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from overlay.smoke.report import shortfalls
+from support.runnable import IMAGE_SITE
+from support.scripted_image import SCRIPTED_OPTIONS, own_eagle3, scripted_layer, tar_of
+from support.sites import patched_site, stock_site
+from trtllm_overlay.errors import OverlayError
+from trtllm_overlay.smoke import run_smoke
+
+EAGLE3, MTP = "eagle3-hybrid-kv", "mtp-pipeline"
+BUILD_ID = "sha256:" + "5" * 64
+IMAGE_RECORD = {"format": 1, "build_id": BUILD_ID, "platform": "linux/amd64"}
+SOURCE = Path(__file__).parents[2] / "src"
+
+
+def import_image(client, name, python_layer, *layers, changes=()):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as merged:
+        for layer in (python_layer.read_bytes(), *layers):
+            with tarfile.open(fileobj=io.BytesIO(layer)) as part:
+                for member in part:
+                    merged.addfile(member, part.extractfile(member) if member.isfile() else None)
+    client.api.import_image_from_data(archive.getvalue(), repository=name, changes=list(changes))
+    return name
+
+
+def site_layer(site):
+    files = (file for file in site.rglob("*") if file.is_file())
+    return tar_of({f"{IMAGE_SITE[1:]}/{file.relative_to(site)}": file.read_bytes() for file in files})
+
+
+@pytest.fixture(scope="module")
+def image(docker_engine, python_layer, tmp_path_factory):
+    site = patched_site(tmp_path_factory.mktemp("image"), "1.3.0rc25")
+    extra = {
+        "usr/share/trtllm-overlay/image.json": json.dumps(IMAGE_RECORD).encode(),
+        f"{IMAGE_SITE[1:]}/tensorrt_llm/_torch/attention_backend/sparse/dsa/v2.py": b"class DSACacheManagerV2: ...",
+        "opt/nvidia_entrypoint.sh": b'#!/bin/sh\necho "stack $(ulimit -s), locked $(ulimit -l), $(grep /dev/shm /proc/mounts)"\nexec "$@"\n',
+    }
+    layers = (site_layer(site), scripted_layer(), tar_of(extra, 0o755))
+    changes = ['ENTRYPOINT ["/opt/nvidia_entrypoint.sh"]']
+    return import_image(docker_engine.client, "scripted", python_layer, *layers, changes=changes)
+
+
+@pytest.fixture(autouse=True)
+def no_container_is_left(docker_engine):
+    before = docker_engine.client.containers.list(all=True)
+    yield
+    assert docker_engine.client.containers.list(all=True) == before
+
+
+def scripted(*acts, **conditions):
+    return [*SCRIPTED_OPTIONS, "--env=SCRIPTED_RULES=" + json.dumps([{"do": act, **conditions} for act in acts])]
+
+
+def test_a_full_pass(image, docker_engine, tmp_path, capfd):
+    out, copy = tmp_path / "out", tmp_path / "gate/amd64.json"
+    (out / "logs").mkdir(parents=True)
+    (out / f"logs/{MTP}-of-an-earlier-run.log").touch()
+    result = run_smoke(image, [], copy, out, SCRIPTED_OPTIONS)
+
+    report = result.report
+    assert result.passed and report["passed"] and not shortfalls(report)
+    assert (report["build_id"], report["platform"], report["driver"]) == (BUILD_ID, "linux/amd64", "0.0-scripted")
+    assert report["image"] == {"reference": image, "id": docker_engine.client.images.get(image).id}
+    assert [gpu["name"] for gpu in report["gpus"]] == ["Scripted GPU"] * 2
+    matrix = {arm["arm"]: arm["acceptance_length"] for arm in report["tests"][MTP]["figures"]["arms"]}
+    assert matrix == {"pp1-v1": 2, "pp2-v1": 2, "pp2-v1-control": 1, "pp1-v2": 2, "pp2-v2": 2, "pp2-v2-control": 1}
+    assert result.report_path == copy and json.loads(copy.read_text()) == report
+    assert len(ElementTree.parse(out / "junit.xml").findall("*/testcase")) == 3
+    assert len(list(out.glob("logs/*.log"))) == 15
+    assert {file.stat().st_uid for file in out.rglob("*")} == {os.getuid()}
+    live = capfd.readouterr()
+    assert not live.out
+    assert "PASSED" in live.err and "pp2-v2-control" in live.err
+    assert ("locked unlimited" in live.err) != ("may not lift the limit" in live.err)
+    assert "stack 65536" in live.err and f"size={16 << 20}k" in live.err
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome", "reason", "log"),
+    [
+        (scripted("bug"), "failed", "not a supported hybrid Mamba config", "Failed to initialize executor"),
+        (scripted("no-bug"), "inconclusive", "also works with the fix switched off", None),
+        (scripted("crash"), "failed", "ended with status 1", "scripted crash at start"),
+        ([*scripted("503"), "--start-timeout=6"], "failed", "/health has answered 503", '"GET /health HTTP/1.1" 503'),
+        (scripted("busy-port"), "not-run", "the port was busy", "Failed to bind socket"),
+        (scripted("out-of-memory"), "not-run", "too little memory", "CUDA out of memory"),
+        ([*scripted(), "--env=SCRIPTED_GPUS=0"], "not-run", "no GPU is visible", None),
+    ],
+)
+def test_outcomes_and_faults(image, tmp_path, capfd, options, outcome, reason, log):
+    result = run_smoke(image, [], None, tmp_path / "out", [*options, *own_eagle3(tmp_path)])
+    assert not result.passed
+    assert result.report["tests"][EAGLE3]["outcome"] == outcome
+    assert reason in result.report["tests"][EAGLE3]["reason"]
+    if log:
+        assert log in capfd.readouterr().err.partition("The log ends:")[2]
+        assert log in (tmp_path / f"out/logs/{EAGLE3}-v1.log").read_text()
+
+
+def test_one_gpu_runs_the_arms_with_one_stage(image, tmp_path):
+    result = run_smoke(image, [MTP], None, tmp_path, [*scripted(), "--env=SCRIPTED_GPUS=1"])
+    test = result.report["tests"][MTP]
+    assert (result.passed, test["outcome"]) == (False, "not-run")
+    measured = [arm["arm"] for arm in test["figures"]["arms"] if "acceptance_length" in arm]
+    assert measured == ["pp1-v1", "pp1-v2"]
+
+
+def test_it_pulls_and_serves_a_model_from_the_hugging_face_cache(image, docker_engine, registry, tmp_path):
+    client, remote = docker_engine.client, f"{registry.host}/team/scripted:1"
+    client.images.get(image).tag(remote)
+    client.images.push(remote)
+    client.images.remove(remote)
+    for folder in ("blobs", "snapshots/main"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "blobs/abc").write_text("{}")
+    model = tmp_path / "snapshots/main"
+    (model / "config.json").symlink_to("../../blobs/abc")
+    options = [*scripted(), "--model", str(model), "--draft-head", str(model)]
+    result = run_smoke(remote, [EAGLE3], None, tmp_path / "out", options)
+    assert result.passed and not result.report["passed"]
+    assert result.report["tests"][EAGLE3]["figures"]["checkpoint"] == str(model)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_the_logs_and_no_container(image, tmp_path, number):
+    program = (
+        "import pathlib, sys; from trtllm_overlay.smoke import run_smoke\n"
+        "run_smoke(sys.argv[1], [], None, pathlib.Path(sys.argv[2]), sys.argv[3:])"
+    )
+    command = [sys.executable, "-c", program, image, tmp_path / "out", *scripted("hang"), *own_eagle3(tmp_path)]
+    environment = os.environ | {"PYTHONPATH": str(SOURCE)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        assert any("starting trtllm-serve" in line for line in process.stderr)
+        process.send_signal(number)
+        assert "The smoke run was interrupted." in process.stderr.read()
+    assert process.returncode
+    report = json.loads((tmp_path / "out/report.json").read_text())
+    assert report["tests"][EAGLE3]["reason"] == "interrupted by a signal"
+    assert (tmp_path / f"out/logs/{EAGLE3}-v1.log").exists()
+
+
+def test_a_stock_image_is_named_as_such(docker_engine, python_layer, tmp_path):
+    layer = site_layer(stock_site(tmp_path, "1.3.0rc25"))
+    stock = import_image(docker_engine.client, "stock", python_layer, layer, changes=['ENTRYPOINT ["/bin/false"]'])
+    with pytest.raises(OverlayError, match="stock holds no smoke suite"):
+        run_smoke(stock, [], None, tmp_path / "out", SCRIPTED_OPTIONS)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_engine_without_that_gpu(image, tmp_path):
+    with pytest.raises(OverlayError, match=r"cannot give the container a GPU.*NVIDIA Container Toolkit"):
+        run_smoke(image, [], None, tmp_path, ["--gpus=device=99"])
+
+
+def test_an_image_that_does_not_exist(registry, tmp_path):
+    with pytest.raises(OverlayError, match=r"neither holds .* nor can pull it"):
+        run_smoke(f"{registry.host}/absent:1", [], None, tmp_path, [])
+
+
+def test_the_suites_refusal_reaches_the_user(image, tmp_path):
+    with pytest.raises(OverlayError, match="fits none of the selected tests"):
+        run_smoke(image, [], None, tmp_path / "out", [*scripted(), own_eagle3(tmp_path)[1]])

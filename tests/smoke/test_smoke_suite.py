@@ -1,0 +1,328 @@
+"""The suite as a process, on the patched stand-in, against the scripted server."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from overlay.smoke.report import parse_report, shortfalls
+from support.scripted_image import config_only, install_programs, own_eagle3
+from support.sites import patched_site
+
+EAGLE3, MTP, WK = "eagle3-hybrid-kv", "mtp-pipeline", "indexer-wk-scale"
+RECORD = "tensorrt_llm/_overlay/record.json"
+MANAGER_V2 = "tensorrt_llm/_torch/attention_backend/sparse/dsa/cache_manager.py"
+
+
+@pytest.fixture(scope="module")
+def built_site(tmp_path_factory):
+    site = patched_site(tmp_path_factory.mktemp("site"), "1.3.0rc25")
+    (site / MANAGER_V2).write_text("class DSACacheManagerV2: ...\n")
+    return site
+
+
+@dataclass
+class Suite:
+    folder: Path
+    site: Path
+
+    def start(self, *options, rules=(), **variables):
+        environment = os.environ | {
+            "PATH": str(self.folder / "bin"),
+            "PYTHONPATH": str(self.site),
+            "TMPDIR": str(self.folder / "scratch"),
+            "SCRIPTED_RULES": json.dumps(rules),
+            "SCRIPTED_JOURNAL": str(self.folder / "journal"),
+        }
+        environment.pop("CUDA_VISIBLE_DEVICES", None)
+        command = [sys.executable, "-m", "trtllm_overlay_smoke", *options]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, env=environment | variables, **pipes)
+
+    def finish(self, process):
+        self.stdout, self.stderr = process.communicate(timeout=300)
+        assert "Traceback" not in self.stderr
+        assert not [pid for start in self.starts for pid in start["pids"] if is_alive(pid)]
+        assert not list((self.folder / "scratch").glob("trtllm-overlay-smoke-*"))
+        return process.returncode
+
+    def run(self, *options, **how):
+        return self.finish(self.start(*options, **how))
+
+    def set_fixes(self, **states):
+        record = json.loads((self.site / RECORD).read_text())
+        record["fixes"] |= {name.replace("_", "-"): state for name, state in states.items()}
+        (self.site / RECORD).write_text(json.dumps(record))
+
+    @property
+    def starts(self):
+        journal = self.folder / "journal"
+        return [json.loads(line) for line in journal.read_text().splitlines()] if journal.exists() else []
+
+    @property
+    def report(self):
+        return parse_report((self.folder / "smoke-results/report.json").read_text())
+
+    def verdict(self, test):
+        return self.report["tests"][test]["outcome"], self.report["tests"][test]["reason"]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def suite(tmp_path, built_site):
+    install_programs(tmp_path / "bin", sys.executable)
+    (tmp_path / "scratch").mkdir()
+    return Suite(tmp_path, shutil.copytree(built_site, tmp_path / "site"))
+
+
+@pytest.fixture
+def own_mtp(tmp_path):
+    return [f"--only={MTP}", f"--model={config_only(tmp_path / 'glm', num_nextn_predict_layers=1)}"]
+
+
+@pytest.fixture(scope="module")
+def own_wk(tmp_path_factory):
+    import torch
+    from safetensors.torch import save_file
+
+    folder = config_only(tmp_path_factory.mktemp("own") / "dsa", index_topk=2048)
+    indexer = "model.layers.3.self_attn.indexer"
+    codes = torch.arange(128 * 256).remainder(17).view(128, 256).to(torch.float8_e4m3fn)
+    # As in a real checkpoint, a weight and its scale may lie in different files.
+    save_file({f"{indexer}.wk.weight": codes}, folder / "1.safetensors")
+    scale, proj = torch.tensor([[0.0007, 0.003]]), torch.ones(32, 256, dtype=torch.bfloat16)
+    save_file(
+        {f"{indexer}.wk.weight_scale_inv": scale, f"{indexer}.weights_proj.weight": proj}, folder / "2.safetensors"
+    )
+    return [f"--only={WK}", f"--model={folder}"]
+
+
+def rule(act, **conditions):
+    return {"do": act, **conditions}
+
+
+@pytest.mark.parametrize(
+    ("rules", "outcome", "words"),
+    [
+        ([], "passed", "dies while sizing"),
+        ([rule("lingers", v2=True)], "passed", "dies while sizing"),
+        ([rule("busy-port", times=2)], "passed", "dies while sizing"),
+        ([rule("bug", v2=True)], "failed", "v2: trtllm-serve ended with status 1: ValueError: LlamaConfig"),
+        ([rule("no-drafts")], "failed", "proposed no draft"),
+        ([rule("rejects")], "failed", "acceptance length 1.0, not above 1.2"),
+        ([rule("500")], "failed", "answered 500"),
+        ([rule("garbage")], "failed", "unknown shape"),
+        ([rule("crash-in-request")], "failed", "ended with status 3: RuntimeError: scripted crash in a request"),
+        ([rule("killed")], "failed", "was killed"),
+        ([rule("no-bug", v2=True)], "inconclusive", "v2-control: the server also works"),
+        ([rule("crash", control=True)], "inconclusive", "not with this bug"),
+        ([rule("out-of-memory", control=True)], "not-run", "too little memory"),
+    ],
+)
+def test_eagle3_verdicts(suite, tmp_path, rules, outcome, words):
+    assert suite.run(*own_eagle3(tmp_path), rules=rules) == (0 if outcome == "passed" else 1)
+    assert suite.verdict(EAGLE3)[0] == outcome
+    assert words in suite.verdict(EAGLE3)[1]
+
+
+@pytest.mark.parametrize(
+    ("rules", "option", "words"),
+    [
+        ([rule("hang")], "--start-timeout=1", "did not become healthy in 1 s"),
+        ([rule("stranger")], "--start-timeout=1", "did not become healthy in 1 s"),
+        ([rule("hang-in-request"), rule("deaf")], "--request-timeout=0.5", "no answer to /v1/completions"),
+    ],
+)
+def test_every_wait_has_a_deadline(suite, tmp_path, rules, option, words):
+    assert suite.run(*own_eagle3(tmp_path), option, rules=rules) == 1
+    assert words in suite.verdict(EAGLE3)[1]
+
+
+@pytest.mark.parametrize(
+    ("rules", "outcome", "words"),
+    [
+        ([rule("bug", v2=False)], "failed", "pp2-v1: acceptance length 1.0, not above 1.5 (0 of 288"),
+        ([rule("wrong-tokens", pp=2)], "failed", "part from those with one stage"),
+        ([rule("bug", v2=True)], "failed", "pp2-v2: acceptance length 1.0"),
+        ([rule("crash", v2=True, pp=2, control=False)], "failed", "pp2-v2: trtllm-serve ended"),
+        ([rule("crash", v2=True, pp=2)], "passed", "V2 has a fault that is not this fix's"),
+        ([rule("no-bug")], "inconclusive", "2.0 with the fix switched off"),
+        ([rule("no-drafts", control=True, v2=False)], "inconclusive", "not this bug"),
+        ([rule("wrong-tokens", control=True)], "inconclusive", "not this bug"),
+        ([rule("crash", control=True)], "inconclusive", "not with this bug"),
+    ],
+)
+def test_mtp_verdicts(suite, own_mtp, rules, outcome, words):
+    assert suite.run(*own_mtp, rules=rules) == (0 if outcome == "passed" else 1)
+    assert suite.verdict(MTP)[0] == outcome
+    assert words in suite.verdict(MTP)[1]
+    assert len(suite.report["tests"][MTP]["figures"]["arms"]) == 6
+
+
+@pytest.mark.parametrize(
+    ("act", "words"),
+    [("wrong-tokens", "part from the model's successors"), ("forgets-on-reuse", "when blocks are reused")],
+)
+def test_the_successor_model_is_held_to_more(suite, act, words):
+    (suite.site / MANAGER_V2).unlink()
+    assert suite.run(f"--only={MTP}", rules=[rule(act)]) == 1
+    assert suite.verdict(MTP)[0] == "failed"
+    assert words in suite.verdict(MTP)[1]
+    assert not any(start["v2"] for start in suite.starts)
+    assert "this base has no V2 manager" in suite.stdout
+
+
+def test_an_own_model_keeps_its_gpus_and_settings(suite, own_mtp, tmp_path):
+    config = tmp_path / "own.yaml"
+    config.write_text(
+        "trust_remote_code: true\ntensor_parallel_size: 1\nkv_cache_config: {dtype: fp8, enable_block_reuse: no}"
+    )
+    sizes = ["--tp-size=4", "--pp-size=2", "--ep-size=4"]
+    assert suite.run(*own_mtp, *sizes, f"--config={config}", SCRIPTED_GPUS="8") == 0
+    flat, piped = (start["config"] for start in suite.starts[:2])
+    keys = ("tensor_parallel_size", "pipeline_parallel_size", "moe_expert_parallel_size")
+    assert [[settings[key] for key in keys] for settings in (flat, piped)] == [[8, 1, 8], [4, 2, 4]]
+    assert piped["trust_remote_code"]
+    assert piped["kv_cache_config"] == {"dtype": "fp8", "enable_block_reuse": True, "use_kv_cache_manager_v2": False}
+
+
+@pytest.mark.parametrize(
+    ("rules", "outcome", "words"),
+    [
+        ([rule("bug")], "failed", "FP8 twin parts from the bf16 twin: 100% at 1k, 0% at 7k, 0% at 52k"),
+        ([rule("wrong-tokens")], "failed", "the bf16 twin"),
+        ([rule("no-bug")], "inconclusive", "also agree"),
+        ([rule("wrong-tokens", control=True)], "inconclusive", "wrong within 2048 tokens"),
+    ],
+)
+def test_twin_verdicts(suite, rules, outcome, words):
+    assert suite.run(f"--only={WK}", rules=rules) == 1
+    assert suite.verdict(WK)[0] == outcome
+    assert words in suite.verdict(WK)[1]
+
+
+def test_an_own_model_must_find_its_needles(suite, own_wk):
+    assert suite.run(*own_wk) == 0
+    assert suite.report["tests"][WK]["figures"]["loading"][0]["wk_error"] == 0
+    assert suite.run(*own_wk, rules=[rule("bug")]) == 1
+    assert "too few of the codes hidden in its prompt: 100% at 1k, 0% at 7k" in suite.verdict(WK)[1]
+
+
+def test_a_stale_fused_copy_fails(suite, own_wk):
+    indexer = suite.site / "tensorrt_llm/_torch/attention_backend/sparse/dsa/indexer.py"
+    shutil.rmtree(indexer.with_name("__pycache__"))
+    stale = "\nIndexer.post_load_weights = lambda self: setattr(self, '_fused_wk_wp_weight', 2 * self.wk.weight)\n"
+    indexer.write_text(indexer.read_text() + stale)
+    assert suite.run(*own_wk) == 1
+    assert "relative error 0, and 1 in its fused copy" in suite.verdict(WK)[1]
+
+
+def test_every_test_fails_with_the_stock_behaviour(suite):
+    assert suite.run(TRTLLM_OVERLAY_DISABLE="all") == 1
+    assert [suite.verdict(test)[0] for test in (EAGLE3, MTP, WK)] == ["failed"] * 3
+    assert "its scales were dropped" in suite.verdict(WK)[1]
+    assert suite.report["options"]["disabled"] == "all"
+
+
+def test_only_passes_without_covering_the_build(suite, tmp_path):
+    assert suite.run(*own_eagle3(tmp_path), "--json") == 0
+    assert json.loads(suite.stdout) == suite.report
+    assert suite.stdout.startswith('{"format"') and suite.stdout.count("\n") == 1
+    assert (suite.report["passed"], suite.report["covers_build"], suite.report["build_id"]) == (False, False, None)
+    assert len(shortfalls(suite.report)) == 2
+    assert "does not cover the build" in suite.stderr
+
+
+def test_the_record_decides_on_controls_and_the_required_set(suite, tmp_path):
+    suite.set_fixes(eagle3_hybrid_kv="not-needed", mtp_pipeline="skipped", indexer_wk_scale="skipped")
+    assert suite.run(*own_eagle3(tmp_path)[1:]) == 0
+    assert [start["control"] for start in suite.starts] == [False, False]
+    assert (suite.report["passed"], suite.report["required"]) == (True, [EAGLE3])
+    assert suite.verdict(MTP) == ("not-run", "not required: the build lists this fix as skipped")
+    assert suite.run(f"--only={MTP}") == 1
+    suite.set_fixes(eagle3_hybrid_kv="skipped")
+    assert suite.run() == 1
+    assert shortfalls(suite.report) == ["the build has no fix that a smoke test covers"]
+
+
+def test_the_server_gets_no_scheduler_variables_and_no_faked_acceptance(suite, tmp_path):
+    dropped = {"SLURM_NTASKS", "PMIX_RANK", "PMI_FD", "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"}
+    kept = {"NCCL_P2P_DISABLE", "OMPI_MCA_coll_hcoll_enable"}
+    assert suite.run(*own_eagle3(tmp_path), **dict.fromkeys(dropped | kept, "1")) == 0
+    names = set(suite.starts[0]["names"])
+    assert not names & dropped
+    assert names >= kept | {"TRTLLM_NO_USAGE_STATS", "HF_HUB_OFFLINE"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"SCRIPTED_GPUS": "2,900"}, "too little memory: GPU 0 (Scripted GPU) has 900 MiB free"),
+        ({"SCRIPTED_GPUS": "2,[N/A],8.0"}, "compute capability 8.0"),
+        ({"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES hides them all"),
+        ({"PATH": "/nonexistent"}, "nvidia-smi cannot be run"),
+    ],
+)
+def test_an_unfit_machine_runs_nothing(suite, variables, words):
+    assert suite.run(f"--only={MTP}", **variables) == 1
+    assert suite.verdict(MTP)[0] == "not-run"
+    assert words in suite.verdict(MTP)[1]
+    assert not suite.starts
+
+
+@pytest.mark.parametrize("visible", ["1", "GPU-1abc", "0,7,1"])
+def test_hidden_gpus_do_not_count(suite, own_mtp, visible):
+    assert suite.run(*own_mtp, CUDA_VISIBLE_DEVICES=visible) == 1
+    assert suite.verdict(MTP) == ("not-run", "pp2-v1: it needs 2 GPUs and sees 1")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_every_process_and_leaves_a_report(suite, tmp_path, number):
+    process = suite.start(*own_eagle3(tmp_path), rules=[rule("hang")])
+    log = tmp_path / f"smoke-results/logs/{EAGLE3}-v1.log"
+    while process.poll() is None and not (log.exists() and "hanging" in log.read_text()):
+        time.sleep(0.05)
+    assert all(map(is_alive, suite.starts[0]["pids"]))
+    process.send_signal(number)
+    assert suite.finish(process) == 128 + number
+    assert suite.verdict(EAGLE3) == ("not-run", "interrupted by a signal")
+    assert "| scripted trtllm-serve: hanging" in suite.stdout
+
+
+def test_junit_never_shows_a_selected_test_without_a_verdict_as_skipped(suite, tmp_path):
+    suite.run(*own_eagle3(tmp_path), rules=[rule("crash", control=True)])
+    junit = ElementTree.parse(tmp_path / "smoke-results/junit.xml").find("testsuite")
+    assert [junit.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["3", "0", "1", "2"]
+    assert junit.find("testcase/error").get("type") == "inconclusive"
+    assert "scripted crash at start" in junit.find("testcase/error").text
+
+
+def test_what_cannot_be_tested_is_refused_in_one_message(suite, tmp_path):
+    assert suite.run(f"--model={config_only(tmp_path / 'llama')}") == 2
+    assert "fits none of the selected tests" in suite.stderr
+    assert suite.run(f"--out={tmp_path / 'llama/config.json'}") == 2
+    assert "Give --out a writable folder" in suite.stderr
+    (suite.site / RECORD).write_text('{"format": 2}')
+    assert suite.run() == 2
+    assert "not a record of format 1" in suite.stderr
+
+
+def test_the_suite_itself_never_imports_tensorrt_llm(suite, tmp_path):
+    shutil.rmtree(suite.site / "tensorrt_llm/__pycache__")
+    (suite.site / "tensorrt_llm/__init__.py").write_text("raise SystemExit('imported')\n")
+    assert suite.run(f"--only={EAGLE3}") == 0
+    assert suite.starts[0]["config"]["load_format"] == "dummy"
