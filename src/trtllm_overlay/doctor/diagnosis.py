@@ -22,6 +22,11 @@ class Diagnosis:
     acceptance: Acceptance | None
     notices: tuple[str, ...]
 
+    @property
+    def fixable(self) -> bool:
+        """Whether the overlay would help."""
+        return any(verdict.fixable for verdict in self.verdicts.values())
+
     def to_json(self) -> dict[str, object]:
         return {
             "format": 1,

@@ -6,7 +6,7 @@ from .. import payload
 from .acceptance import Acceptance
 from .model import Model
 from .options import MTP, Options
-from .verdict import NEEDS_OPTIONS, State, Verdict, cannot_tell, not_affected
+from .verdict import NEEDS_OPTIONS, NO_FIX, State, Verdict, cannot_tell, not_affected
 
 NAME = "mtp-pipeline"
 _COVERED = "DeepSeek-V3, DeepSeek-V3.2 and GLM-5"
@@ -101,6 +101,6 @@ def _is_covered(model: Model) -> bool:
 
 def _fix(model: Model | None) -> str:
     if model and not _is_covered(model):
-        return f"None for {model.name}: the overlay covers {_COVERED}, and only warns for other models."
+        return f"{NO_FIX} for {model.name}: the overlay covers {_COVERED}, and only warns for other models."
     fix = "The overlay gives the last stage its MTP layer and the embedding back."
     return fix if model else f"{fix} It covers {_COVERED}."

@@ -6,6 +6,8 @@ from .diagnosis import Diagnosis
 from .options import Options
 from .verdict import State
 
+_SCOPE = "Files and flags are judged as stock 1.3.0rc24 and 1.3.0rc25 would serve them."
+
 
 def describe(diagnosis: Diagnosis) -> str:
     model, options = diagnosis.model, diagnosis.options
@@ -28,7 +30,7 @@ def describe(diagnosis: Diagnosis) -> str:
         width = max(map(len, rows))
         body = console.table([(label.ljust(width), text) for label, text in rows.items() if text], indent=2)
         blocks.append(f"{name}: {state}\n{body}")
-    blocks.append(console.wrap(_closing(diagnosis)))
+    blocks.append(console.wrap(_SCOPE))
     return "\n\n".join(blocks)
 
 
@@ -40,10 +42,3 @@ def _describe_options(options: Options) -> str:
     if options.file:
         parts.append(options.speculation.method if options.speculation else "no speculation")
     return ", ".join(parts) or "not given"
-
-
-def _closing(diagnosis: Diagnosis) -> str:
-    scope = "A checkpoint and options are judged as NVIDIA's stock 1.3.0rc24 and 1.3.0rc25 would serve them."
-    if any(verdict.state is State.AFFECTED for verdict in diagnosis.verdicts.values()):
-        return f"{scope} To build the overlay:\n  trtllm-overlay build --rc 25"
-    return scope

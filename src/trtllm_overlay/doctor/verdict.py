@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+NO_FIX = "None"  # How `fix` begins where the overlay does not help.
 NEEDS_OPTIONS = "Add --config with the server's options file. A server that has none is not affected."
 
 
@@ -20,11 +21,16 @@ class Verdict:
     workaround: str | None = None
     next_step: str | None = None  # What would settle an open question.
 
+    @property
+    def fixable(self) -> bool:
+        return self.fix is not None and not self.fix.startswith(NO_FIX)
+
     def to_json(self) -> dict[str, object]:
         return {
             "state": self.state.value,
             "reason": self.reason,
             "fix": self.fix,
+            "fixable": self.fixable,
             "workaround": self.workaround,
             "next_step": self.next_step,
         }

@@ -8,7 +8,7 @@ from .load_error import FP8_TYPES, LoadError, Unmeasurable, is_block_scale, meas
 from .model import Model
 from .options import Options
 from .shards import Scan, scan_shards
-from .verdict import State, Verdict, cannot_tell, not_affected
+from .verdict import NO_FIX, State, Verdict, cannot_tell, not_affected
 
 NAME = "indexer-wk-scale"
 DEFAULT_TOPK = 2048
@@ -83,7 +83,7 @@ def _fix(pairs: list[_Pair]) -> str:
     for weight, scale in pairs:
         if not is_block_scale(weight, scale):
             return (
-                f"None: the overlay applies one float for each 128×128 block, and only warns of others. "
+                f"{NO_FIX}: the overlay applies one float for each 128×128 block, and only warns of others. "
                 f"{scale.name} is {scale.dtype} {list(scale.shape)}, for a weight of {list(weight.shape)}."
             )
     return _FIX

@@ -1,0 +1,107 @@
+"""The task that tells operators which of the bugs they have."""
+
+from typing import Any, Self
+
+from invoke.context import Context
+from invoke.parser.argument import Argument
+from invoke.tasks import Task
+
+from .. import console
+from .command import Outcome, command
+from .options import path_of
+from .summaries import command_line
+
+# trtllm-serve's flags, with the task's parameter for each.
+SERVE_FLAGS = {
+    "extra_llm_api_options": "config",
+    "enable_attention_dp": "enable_attention_dp",
+    "tp_size": "tp_size",
+    "pp_size": "pp_size",
+    "cp_size": "cp_size",
+    "ep_size": "ep_size",
+    "tensor_parallel_size": "tp_size",
+    "pipeline_parallel_size": "pp_size",
+    "context_parallel_size": "cp_size",
+    "moe_expert_parallel_size": "ep_size",
+}
+
+
+class _Underscored(str):
+    """A flag's name that survives Invoke, which strips underscores and replaces them with dashes."""
+
+    def _unchanged(self, *_: object) -> Self:
+        return self
+
+    lstrip = rstrip = replace = _unchanged
+
+
+class _TakesServeFlags(Task[Any]):
+    """Also takes trtllm-serve's spellings, so that its command line can be pasted."""
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        arguments = {argument.name: argument for argument in super().get_arguments(ignore_unknown_help)}
+        # Arguments of their own: as nicknames they would share one line of --help, wider than a terminal.
+        for name, parameter in SERVE_FLAGS.items():
+            main = arguments[parameter]
+            for spelling in sorted({name, name.replace("_", "-")} - {main.names[0]}):
+                arguments[f"--{spelling}"] = Argument(
+                    _Underscored(spelling),
+                    kind=main.kind,
+                    help=f"Same as --{main.names[0]}.",
+                    attr_name=f"{parameter}:{spelling}",
+                )
+        return list(arguments.values())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **{name.partition(":")[0]: value for name, value in kwargs.items() if value})
+
+
+def _takes_serve_flags(task: Task[Any]) -> Task[Any]:
+    return _TakesServeFlags(task.body, help=task.help, auto_shortflags=False)
+
+
+@_takes_serve_flags
+@command(
+    model="The checkpoint's folder, or its id in the Hugging Face cache. Nothing is downloaded.",
+    config="The server's options file.",
+    url="Measure acceptance on this running server. Reading its /metrics drains it.",
+    tp_size="Tensor parallel size.",
+    pp_size="Pipeline parallel size. Default: the options file's, or 1.",
+    cp_size="Context parallel size.",
+    ep_size="Expert parallel size.",
+    enable_attention_dp="Attention data parallelism is on.",
+)
+def doctor(
+    context: Context,
+    model: str = "",
+    config: str = "",
+    url: str = "",
+    tp_size: str = "",
+    pp_size: str = "",
+    cp_size: str = "",
+    ep_size: str = "",
+    enable_attention_dp: bool = False,
+) -> Outcome:
+    """Tell which of the bugs a model and its options have.
+
+    Give it what you give trtllm-serve. It needs no GPU and changes nothing.
+    The exit status is 0 for any diagnosis, also for "affected".
+    """
+    from ..doctor.diagnosis import diagnose
+    from ..doctor.options import Flags
+    from ..doctor.text import describe
+    from ..doctor.values import whole_number
+
+    flags = Flags(
+        tp_size=whole_number(tp_size or None, "--tp_size"),
+        pp_size=whole_number(pp_size or None, "--pp_size"),
+        cp_size=whole_number(cp_size or None, "--cp_size"),
+        ep_size=whole_number(ep_size or None, "--ep_size", least=-1),
+        enable_attention_dp=enable_attention_dp or None,
+    )
+    file = path_of(config) if config else None
+    diagnosis = diagnose(model=model or None, config=file, url=url or None, flags=flags, warn=console.notice)
+    for notice in diagnosis.notices:
+        console.notice(notice)
+    step = f"\nNext, build the overlay:\n{command_line('build', '--rc', '25')}" if diagnosis.fixable else ""
+    return Outcome(diagnosis.to_json(), describe(diagnosis) + step)
