@@ -119,6 +119,7 @@ def test_it_still_applies_with(edits):
 def test_a_fix_upstream_is_recognised(edits, file):
     fit = fit_fix(edited(*edits), FIX)
     assert (fit.state, fit.file) == ("not-needed", file)
+    assert any("still sees the raw cast" in notice for notice in fit.notices) == (file != LINEAR)
 
 
 @pytest.mark.parametrize(

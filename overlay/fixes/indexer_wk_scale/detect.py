@@ -19,6 +19,10 @@ INDEXER_FILES = (
 VANILLA_LOAD = "UnquantizedLinearMethod.load_weights_vanilla"
 # The hook reads these by position too.
 PARAMETERS = ("self", "weights", "allow_partial_loading")
+LOADER_ONLY = (
+    "The base applies wk's scale in the DeepSeek loader. That mends serving; a script that calls "
+    "Linear.load_weights itself still sees the raw cast."
+)
 SCALE_KEYS = ("weight_scale_inv", "weight_scale")
 
 
@@ -44,7 +48,8 @@ def detect(source: Source, target: Definition) -> Finding:
     for step in (*in_linear, *in_loader):
         if _reads_scale(source, step) and _multiplies(step):
             reason = f"{step.symbol} already applies the block scale"
-            return Finding("not-needed", reason, step.file, step.line)
+            notices = () if step in in_linear else (LOADER_ONLY,)
+            return Finding("not-needed", reason, step.file, step.line, notices)
 
     for step in in_linear:
         if _reads_scale(source, step):

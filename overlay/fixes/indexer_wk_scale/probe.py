@@ -36,7 +36,10 @@ def observe(upstream: Upstream) -> Iterator[Observation]:
             label = f"wk ({_name(dtype)}) through Linear.load_weights"
             seen, right = _compare(layer.weight, wk)
             # Upstream's own fix is in the loader. It mends serving, and leaves a direct call as it was.
-            yield note(label, seen) if upstream.stage == "as-is" else symptom(label, seen, right)
+            if upstream.stage == "as-is":
+                yield note(f"{label} (not judged: serving uses the loader)", seen)
+            else:
+                yield symptom(label, seen, right)
 
         shards = {"wk": wk, "wq_b": wq_b, "weights_proj": plain}
         indexers = _load_model(upstream.module(DEEPSEEK).DeepseekV3WeightLoader, linear, shards)
