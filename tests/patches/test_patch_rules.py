@@ -100,6 +100,7 @@ def test_files_that_do_not_fit(text, message):
         ("b/tensorrt_llm/.wh.x.py", "reserve for deletions"),
         ('"b/tensorrt_llm/new\\nline\\000.py"', "not a usable file name"),
         ("b/tensorrt_llm/" + "n" * 300, "not a usable file name"),
+        pytest.param("tensorrt_llm/" * 100_000 + "x.py", "not a usable file name", id="endless"),
         ("b/tensorrt_llm/x.py/y.py", "needs a folder"),
         ("b/tensorrt_llm/fast", "is a folder"),
         ("b/tensorrt_llm/fast/cache.py", "hidden by the compiled module tensorrt_llm/fast/cache.cpython-312"),
@@ -111,6 +112,14 @@ def test_refused_targets_stop_the_whole_patch(tmp_path, name, message):
     (tmp_path / FILE).write_text("a\nb\nc\n")
     with pytest.raises(OverlayError, match=message):
         apply_patch(parse_patch((edit() + create(name)).encode(), "p"), FolderFiles(tmp_path))
+
+
+def test_guide_that_the_release_does_not_ship_is_passed_over():
+    guide = "tensorrt_llm/_torch/GUIDE.md"
+    patched = apply(edit() + edit(path=guide))
+    assert list(patched.written) == [FILE]
+    assert guide in patched.notices[0]
+    assert guide in apply(edit(path=guide), others={guide: b"a\nb\nc\n"}).written
 
 
 def test_windows_paths():

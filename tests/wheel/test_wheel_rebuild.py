@@ -121,6 +121,11 @@ def test_patch_that_adds_and_removes_files(source, out):
         assert gone not in archive.namelist()
         assert {name: archive.read(name) for name in added} == added
 
+    undone, _ = rebuild(wheel.path, out / "undone")
+    judge(undone.path)
+    with zipfile.ZipFile(undone.path) as ours, zipfile.ZipFile(rebuild(source, out)[0].path) as plain:
+        assert {name: ours.read(name) for name in ours.namelist()} == {n: plain.read(n) for n in plain.namelist()}
+
 
 @pytest.mark.parametrize("options", [["-fd"], ["-fz"], ["-0"], ["-Z", "bzip2"]])
 def test_sources_from_info_zip(tmp_path, out, options):

@@ -21,6 +21,7 @@ _COMPILED = re.compile(
 )
 _LEFTOVER = re.compile(r"(/__pycache__(/[^/]*)?|\.pyc|\.orig|\.rej|\.bak|\.swp|~)$")
 _SYMLINK, _SUBMODULE = "120000", "160000"
+_MAX_NAME_LENGTH = 4096
 _TAKE_OUT = "Take that file out of the patch."
 
 
@@ -40,6 +41,8 @@ def locate(diff: FileDiff, exists: Callable[[str], bool]) -> tuple[str | None, s
     if diff.omitted and _LEFTOVER.search(diff.names[0]):
         return None
     for name in diff.names:
+        if len(name) > _MAX_NAME_LENGTH:
+            raise RefusedError(name, "is not a usable file name")
         _refuse_compiled(name, diff)
     old, new = (None if name is None else _package_path(name, exists) for name in (diff.old_name, diff.new_name))
     inside = [path for path in (new, old) if path is not None]
@@ -56,6 +59,9 @@ def locate(diff: FileDiff, exists: Callable[[str], bool]) -> tuple[str | None, s
         return None
     for path in filter(None, (old, new)):
         _refuse_inside(path, diff)
+    # A checkout has guides among the modules, which a wheel may leave out.
+    if old and all(path.endswith(".md") and not exists(path) for path in inside):
+        return None
     return old, new
 
 
