@@ -1,5 +1,6 @@
 """Kill a real process before each of its steps, and see what is left."""
 
+import functools
 import importlib
 import itertools
 import os
@@ -32,11 +33,12 @@ def quick(monkeypatch):
     """Leave out the files that no hook imports, and the flushes, which matter only when the power fails."""
     overlay_files = changes._overlay_files
 
+    @functools.cache
     def hooks_only(folders):
         files = overlay_files(folders).items()
         return {path: data for path, data in files if not any(word in path for word in ("smoke/", "prob", "detect"))}
 
-    monkeypatch.setattr(changes, "_overlay_files", hooks_only)
+    monkeypatch.setattr(changes, "_overlay_files", lambda folders: hooks_only(frozenset(folders)))
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
