@@ -105,7 +105,7 @@ def _first_report(
     return Report(
         build_id=installation.build_id,
         platform=installation.platform,
-        image={"reference": options.image_reference, "id": options.image_id},
+        image={"reference": options.image_reference, "id": options.image_id, "layers": options.image_layers},
         version=installation.version,
         fixes=installation.fixes,
         gpus=hardware.gpus,

@@ -13,7 +13,7 @@ from .faults import UsageError
 from .report import TESTS
 
 OVERLAY = Path(__file__).resolve().parents[1]
-IMAGE_RECORD = Path("/usr/share/trtllm-overlay/image.json")
+IMAGE_RECORD = Path("/.trtllm-overlay/image.json")
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 

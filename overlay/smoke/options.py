@@ -23,17 +23,18 @@ class Options:
     request_timeout: float
     model: Path | None
     draft_head: Path | None
-    config: Path | None
+    serve_config: Path | None
     tp_size: int
     pp_size: int
     ep_size: int | None
     min_acceptance: float | None
     image_reference: str | None
     image_id: str | None
+    image_layers: list[str] | None
 
     def to_json(self) -> dict[str, Any]:
         """What bears on the outcome."""
-        left_out = ("only", "out", "json", "image_reference", "image_id")
+        left_out = ("only", "out", "json", "image_reference", "image_id", "image_layers")
         kept = {name: value for name, value in asdict(self).items() if name not in left_out}
         return dict(json.loads(json.dumps(kept, default=str)))
 
@@ -53,10 +54,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--request-timeout", type=_positive, default=600.0, metavar="SECONDS", help="for each request (600)")
     add("--image-reference", metavar="REF", help="the image's name, for the report")
     add("--image-id", metavar="ID", help="the image's id, for the report")
+    add("--image-layers", type=lambda text: text.split(","), metavar="IDS", help="its layers, for the report")
     add = parser.add_argument_group("your own checkpoint").add_argument
     add("--model", type=Path, metavar="DIR", help="replaces the synthetic checkpoint in each test that it fits")
     add("--draft-head", type=Path, metavar="DIR", help="an EAGLE3 head for --model")
-    add("--config", type=Path, metavar="FILE", help="trtllm-serve YAML that --model needs")
+    add("--serve-config", type=Path, metavar="FILE", help="trtllm-serve YAML that --model needs")
     add("--tp-size", type=_count, default=1, metavar="N", help="tensor parallel size for --model")
     add("--pp-size", type=_count, default=1, metavar="N", help="pipeline parallel size for --model")
     add("--ep-size", type=_count, metavar="N", help="expert parallel size for --model")
@@ -67,14 +69,14 @@ def make_parser() -> argparse.ArgumentParser:
 def parse_options(argv: Sequence[str], parser: argparse.ArgumentParser | None = None) -> Options:
     parser = parser or make_parser()
     values = vars(parser.parse_args(argv))
-    for name in ("draft_head", "config", "tp_size", "pp_size", "ep_size", "min_acceptance"):
+    for name in ("draft_head", "serve_config", "tp_size", "pp_size", "ep_size", "min_acceptance"):
         if values["model"] is None and values[name] != parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} applies to your own checkpoint: add --model DIR")
     for name in ("model", "draft_head"):
         if values[name] and not (values[name] / "config.json").is_file():
             parser.error(f"{values[name]} holds no config.json: give --{name.replace('_', '-')} a checkpoint's folder")
-    if values["config"] and not values["config"].is_file():
-        parser.error(f"{values['config']} is not a file: give --config a YAML file")
+    if values["serve_config"] and not values["serve_config"].is_file():
+        parser.error(f"{values['serve_config']} is not a file: give --serve-config a YAML file")
     if values["ep_size"] and values["tp_size"] % values["ep_size"]:
         parser.error("--ep-size must divide --tp-size")
     values["only"] = tuple(name for name in TESTS if name in values["only"])

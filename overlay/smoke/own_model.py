@@ -61,7 +61,7 @@ def read_own_model(options: Options) -> OwnModel | None:
         folder=options.model.absolute(),
         draft_head=options.draft_head.absolute() if options.draft_head else None,
         layout=Layout(options.tp_size, options.pp_size, options.ep_size),
-        settings=_read_settings(options.config) if options.config else {},
+        settings=_read_settings(options.serve_config) if options.serve_config else {},
         tests=tuple(name for name, fit in fits.items() if fit),
     )
 
@@ -86,9 +86,9 @@ def _read_settings(file: Path) -> dict[str, Any]:
     try:
         settings = yaml.safe_load(file.read_bytes()) or {}
     except (OSError, yaml.YAMLError) as error:
-        raise UsageError(f"Cannot read {file}: {error}. Give --config a file that trtllm-serve takes.") from error
+        raise UsageError(f"Cannot read {file}: {error}. Give --serve-config a file that trtllm-serve takes.") from error
     if not isinstance(settings, dict):
-        raise UsageError(f"{file} is not a YAML mapping. Give --config a file that trtllm-serve takes.")
+        raise UsageError(f"{file} is not a YAML mapping. Give --serve-config a file that trtllm-serve takes.")
     # The options give the parallel sizes, and each test its own speculation.
     ours = (*Layout(ep=1).settings(), "moe_tensor_parallel_size", "speculative_config")
     return {key: value for key, value in settings.items() if key not in ours}

@@ -45,7 +45,7 @@ class Gpu:
 class Report:
     build_id: str | None
     platform: str
-    image: Mapping[str, str | None]
+    image: Mapping[str, str | list[str] | None]
     version: str | None
     fixes: Mapping[str, str]
     gpus: tuple[Gpu, ...]

@@ -20,7 +20,7 @@ from .watch import Watch, watching
 
 T = TypeVar("T")
 
-# Small enough to start quickly. An operator's --config lies over these.
+# Small enough to start quickly. An operator's --serve-config lies over these.
 DEFAULTS = {"max_batch_size": 4, "max_num_tokens": 8192}
 SYNTHETIC_DEFAULTS = {"enable_autotuner": False, "kv_cache_config": {"free_gpu_memory_fraction": 0.3}}
 PORT_ATTEMPTS = 3

@@ -24,9 +24,9 @@ def test_paths_become_absolute_and_are_mounted_once(tmp_path, monkeypatch):
     (tmp_path / "a: model").mkdir()
     for name in ("config.json", "serve.yaml"):
         (tmp_path / "a: model" / name).write_text("{}")
-    request = parse_request([], ["--model", "a: model", "--config", "a: model/serve.yaml", "--tp-size", "4"])
+    request = parse_request([], ["--model", "a: model", "--serve-config", "a: model/serve.yaml", "--tp-size", "4"])
     model = tmp_path / "a: model"
-    assert request.arguments == (f"--model={model}", f"--config={model}/serve.yaml", "--tp-size", "4")
+    assert request.arguments == (f"--model={model}", f"--serve-config={model}/serve.yaml", "--tp-size", "4")
     assert request.mounts == (model,)
 
 

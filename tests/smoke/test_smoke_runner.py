@@ -1,12 +1,10 @@
 """The runner with a real Docker engine and real containers. Inside them the server is the scripted one."""
 
-import io
 import json
 import os
 import signal
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,25 +12,20 @@ import pytest
 
 from overlay.smoke.report import shortfalls
 from support.runnable import IMAGE_SITE
-from support.scripted_image import SCRIPTED_OPTIONS, own_eagle3, scripted_layer, tar_of
-from support.sites import patched_site, stock_site
+from support.scripted_image import SCRIPTED_OPTIONS, joined, own_eagle3, scripted_base, scripted_layer, tar_of
+from support.sites import patched_site
 from trtllm_overlay.errors import OverlayError
 from trtllm_overlay.smoke import run_smoke
 
 EAGLE3, MTP = "eagle3-hybrid-kv", "mtp-pipeline"
 BUILD_ID = "sha256:" + "5" * 64
 IMAGE_RECORD = {"format": 1, "build_id": BUILD_ID, "platform": "linux/amd64"}
-SOURCE = Path(__file__).parents[2] / "src"
+TASK = (sys.executable, "-m", "invoke", f"--search-root={Path(__file__).parents[2]}")
 
 
 def import_image(client, name, python_layer, *layers, changes=()):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as merged:
-        for layer in (python_layer.read_bytes(), *layers):
-            with tarfile.open(fileobj=io.BytesIO(layer)) as part:
-                for member in part:
-                    merged.addfile(member, part.extractfile(member) if member.isfile() else None)
-    client.api.import_image_from_data(archive.getvalue(), repository=name, changes=list(changes))
+    archive = joined(python_layer.read_bytes(), *layers)
+    client.api.import_image_from_data(archive, repository=name, changes=list(changes))
     return name
 
 
@@ -45,7 +38,7 @@ def site_layer(site):
 def image(docker_engine, python_layer, tmp_path_factory):
     site = patched_site(tmp_path_factory.mktemp("image"), "1.3.0rc25")
     extra = {
-        "usr/share/trtllm-overlay/image.json": json.dumps(IMAGE_RECORD).encode(),
+        ".trtllm-overlay/image.json": json.dumps(IMAGE_RECORD).encode(),
         f"{IMAGE_SITE[1:]}/tensorrt_llm/_torch/attention_backend/sparse/dsa/v2.py": b"class DSACacheManagerV2: ...",
         "opt/nvidia_entrypoint.sh": b'#!/bin/sh\necho "stack $(ulimit -s), locked $(ulimit -l), $(grep /dev/shm /proc/mounts)"\nexec "$@"\n',
     }
@@ -74,7 +67,8 @@ def test_a_full_pass(image, docker_engine, tmp_path, capfd):
     report = result.report
     assert result.passed and report["passed"] and not shortfalls(report)
     assert (report["build_id"], report["platform"], report["driver"]) == (BUILD_ID, "linux/amd64", "0.0-scripted")
-    assert report["image"] == {"reference": image, "id": docker_engine.client.images.get(image).id}
+    held = docker_engine.client.images.get(image)
+    assert report["image"] == {"reference": image, "id": held.id, "layers": held.attrs["RootFS"]["Layers"]}
     assert [gpu["name"] for gpu in report["gpus"]] == ["Scripted GPU"] * 2
     matrix = {arm["arm"]: arm["acceptance_length"] for arm in report["tests"][MTP]["figures"]["arms"]}
     assert matrix == {"pp1-v1": 2, "pp2-v1": 2, "pp2-v1-control": 1, "pp1-v2": 2, "pp2-v2": 2, "pp2-v2-control": 1}
@@ -137,28 +131,38 @@ def test_it_pulls_and_serves_a_model_from_the_hugging_face_cache(image, docker_e
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_the_logs_and_no_container(image, tmp_path, number):
-    program = (
-        "import pathlib, sys; from trtllm_overlay.smoke import run_smoke\n"
-        "run_smoke(sys.argv[1], [], None, pathlib.Path(sys.argv[2]), sys.argv[3:])"
-    )
-    command = [sys.executable, "-c", program, image, tmp_path / "out", *scripted("hang"), *own_eagle3(tmp_path)]
-    environment = os.environ | {"PYTHONPATH": str(SOURCE)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+    command = [*TASK, "smoke", "--image", image, f"--out={tmp_path / 'out'}", *scripted("hang"), *own_eagle3(tmp_path)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("starting trtllm-serve" in line for line in process.stderr)
         process.send_signal(number)
-        assert "The smoke run was interrupted." in process.stderr.read()
-    assert process.returncode
+        assert "The container is removed." in process.stderr.read()
+    assert process.returncode == 130
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert report["tests"][EAGLE3]["reason"] == "interrupted by a signal"
     assert (tmp_path / f"out/logs/{EAGLE3}-v1.log").exists()
 
 
-def test_a_stock_image_is_named_as_such(docker_engine, python_layer, tmp_path):
-    layer = site_layer(stock_site(tmp_path, "1.3.0rc25"))
-    stock = import_image(docker_engine.client, "stock", python_layer, layer, changes=['ENTRYPOINT ["/bin/false"]'])
-    with pytest.raises(OverlayError, match="stock holds no smoke suite"):
-        run_smoke(stock, [], None, tmp_path / "out", SCRIPTED_OPTIONS)
-    assert not (tmp_path / "out").exists()
+def test_the_task_on_a_real_build_and_on_its_stock_base(docker_engine, python_layer, tmp_path):
+    def task(*words):
+        command = [*TASK, *words, f"--out={tmp_path / words[0]}", "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert "Traceback" not in done.stderr
+        return done.returncode, json.loads(done.stdout)
+
+    base = scripted_base(tmp_path, python_layer)
+    status, answer = task("smoke", "--image", base, *SCRIPTED_OPTIONS)
+    assert status == 1 and "holds no smoke suite: it is a stock image" in answer["error"]["cause"]
+
+    assert task("build", "--rc=25", "--base", base, "--no-wheel")[0] == 0
+    (layout,) = tmp_path.glob("build/*/image")
+    options = ["--image", f"oci:{layout}", *own_eagle3(tmp_path)]
+    status, answer = task("smoke", *options, *scripted())
+    labels = docker_engine.client.images.get(answer["image"]["id"]).labels
+    assert (status, answer["build_id"]) == (0, labels["trtllm-overlay.build-id"])
+    assert (answer["fixes"][EAGLE3], answer["covers_build"]) == ("applied", False)
+
+    status, answer = task("smoke", *options, *scripted("no-bug"))
+    assert (status, answer["tests"][EAGLE3]["outcome"]) == (1, "inconclusive")
 
 
 def test_an_engine_without_that_gpu(image, tmp_path):
@@ -169,6 +173,8 @@ def test_an_engine_without_that_gpu(image, tmp_path):
 def test_an_image_that_does_not_exist(registry, tmp_path):
     with pytest.raises(OverlayError, match=r"neither holds .* nor can pull it"):
         run_smoke(f"{registry.host}/absent:1", [], None, tmp_path, [])
+    with pytest.raises(OverlayError, match=r"holds no such image.*names no registry"):
+        run_smoke("absent:1", [], None, tmp_path, [])
 
 
 def test_the_suites_refusal_reaches_the_user(image, tmp_path):

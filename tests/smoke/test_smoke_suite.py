@@ -192,7 +192,7 @@ def test_an_own_model_keeps_its_gpus_and_settings(suite, own_mtp, tmp_path):
         "trust_remote_code: true\ntensor_parallel_size: 1\nkv_cache_config: {dtype: fp8, enable_block_reuse: no}"
     )
     sizes = ["--tp-size=4", "--pp-size=2", "--ep-size=4"]
-    assert suite.run(*own_mtp, *sizes, f"--config={config}", SCRIPTED_GPUS="8") == 0
+    assert suite.run(*own_mtp, *sizes, f"--serve-config={config}", SCRIPTED_GPUS="8") == 0
     flat, piped = (start["config"] for start in suite.starts[:2])
     keys = ("tensor_parallel_size", "pipeline_parallel_size", "moe_expert_parallel_size")
     assert [[settings[key] for key in keys] for settings in (flat, piped)] == [[8, 1, 8], [4, 2, 4]]

@@ -1,4 +1,4 @@
-"""The suite's container, from the pull to its removal."""
+"""The suite's container, from its start to its removal."""
 
 import contextlib
 import io
@@ -14,10 +14,10 @@ from typing import Any
 from docker import DockerClient, errors, types
 from docker.models.containers import Container
 from docker.models.images import Image
-from docker.utils import parse_repository_tag
 
-from ..console import notice, printable, say
+from ..console import notice, printable
 from ..errors import OverlayError
+from .images import explain
 from .request import Request
 
 SUITE = ("python3", "-m", "trtllm_overlay_smoke")
@@ -38,25 +38,6 @@ class Finished:
     last_words: str
     out_of_memory: bool
     interrupted: bool
-
-
-def find_or_pull(client: DockerClient, reference: str) -> Image:
-    try:
-        with contextlib.suppress(errors.ImageNotFound):
-            return client.images.get(reference)
-        say(f"Pulling {reference}")
-        repository, tag = parse_repository_tag(reference)
-        for event in client.api.pull(repository, tag=tag or "latest", stream=True, decode=True):
-            if "error" in event:
-                raise errors.DockerException(event["error"])
-            if event.get("status") == "Pull complete":
-                say(f"  layer {event.get('id')} is complete")
-        return client.images.get(reference)
-    except errors.DockerException as error:
-        raise OverlayError(
-            f"The Docker engine neither holds {reference} nor can pull it: {_explain(error)}.",
-            "Check the reference and `docker login`, or load a fresh build with `build --load`.",
-        ) from error
 
 
 def run_suite(client: DockerClient, image: Image, arguments: Sequence[str], request: Request) -> Finished:
@@ -104,13 +85,13 @@ def _start(client: DockerClient, name: str, image: Image, command: list[str], re
         try:
             return start_with(STACK | MEMLOCK)
         except errors.APIError as error:
-            if "error setting rlimit" not in _explain(error):
+            if "error setting rlimit" not in explain(error):
                 raise
         notice("This engine may not lift the limit on locked memory, as when it is rootless. Its own limit stays.")
         client.api.remove_container(name, force=True, v=True)
         return start_with(STACK)
     except errors.APIError as error:
-        raise _cannot_start(_explain(error)) from error
+        raise _cannot_start(explain(error)) from error
 
 
 def _cannot_start(explanation: str) -> OverlayError:
@@ -156,10 +137,6 @@ def _archive(container: Container) -> bytes | None:
     archive = io.BytesIO()
     archive.writelines(chunks)
     return archive.getvalue()
-
-
-def _explain(error: errors.DockerException) -> str:
-    return str(getattr(error, "explanation", None) or error).rstrip(".")
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from .. import payload
 from ..errors import OverlayError
 
-PATH_OPTIONS = ("--model", "--draft-head", "--config")
+PATH_OPTIONS = ("--model", "--draft-head", "--serve-config")
 GPUS = re.compile(r"all|none|[1-9]\d*|device=[\w-]+(,[\w-]+)*", re.ASCII)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import engine, payload
 from ..atomic import write_file
+from ..console import say
 from ..errors import OverlayError
 from .request import parse_request
 
@@ -41,7 +42,8 @@ class SmokeResult:
 def run_smoke(image: str, only: Sequence[str], report: Path | None, out: Path, options: Sequence[str]) -> SmokeResult:
     """Leave the report, JUnit XML and logs in `out`, and a copy of the report at `report`.
 
-    `options` holds the suite's own flags, and `--gpus`, `--mount` and `--env` for the container.
+    `options` holds the suite's own flags, and `--gpus`, `--mount` and `--env` for the container. After
+    SIGINT, SIGTERM or SIGHUP it cleans up and raises KeyboardInterrupt.
     """
     request = parse_request(only, options)
     report_path = report or out / reports.REPORT_FILE
@@ -50,12 +52,14 @@ def run_smoke(image: str, only: Sequence[str], report: Path | None, out: Path, o
 
     from docker import errors
 
-    from .container import LABEL, find_or_pull, run_suite
+    from .container import LABEL, run_suite
+    from .images import provide_image
 
     with contextlib.closing(engine.connect()) as client:
         try:
-            found = find_or_pull(client, image)
-            naming = (f"--image-reference={image}", f"--image-id={found.id}")
+            found = provide_image(client, image)
+            layers = ",".join(found.attrs["RootFS"]["Layers"])
+            naming = (f"--image-reference={image}", f"--image-id={found.id}", f"--image-layers={layers}")
             finished = run_suite(client, found, (*request.arguments, *naming), request)
         except (errors.DockerException, OSError) as error:
             raise OverlayError(
@@ -64,10 +68,14 @@ def run_smoke(image: str, only: Sequence[str], report: Path | None, out: Path, o
             ) from error
 
     files = _result_files(finished.archive)
+    if reports.REPORT_FILE in files:
+        _save(files, out, report_path)
+    if finished.interrupted:
+        say("The container is removed." + (f" The report and logs so far are in {out}." if files else ""))
+        raise KeyboardInterrupt
     if reports.REPORT_FILE not in files:
         raise _no_report(image, finished)
-    _save(files, out, report_path)
-    if finished.interrupted or finished.status not in (0, 1):
+    if finished.status not in (0, 1):
         raise _cut_short(finished, out)
     try:
         parsed = reports.parse_report(files[reports.REPORT_FILE])
@@ -107,8 +115,6 @@ def _save(files: dict[str, bytes], out: Path, report_path: Path) -> None:
 
 
 def _no_report(image: str, finished: "Finished") -> OverlayError:
-    if finished.interrupted:
-        return OverlayError("The smoke run was interrupted before its first test.", "Its container is removed.")
     if "No module named trtllm_overlay_smoke" in finished.last_words:
         return OverlayError(
             f"{image} holds no smoke suite: it is a stock image, or not built by trtllm-overlay.",
@@ -124,8 +130,6 @@ def _no_report(image: str, finished: "Finished") -> OverlayError:
 
 def _cut_short(finished: "Finished", out: Path) -> OverlayError:
     where = f"Its container is removed, and the report and logs so far are in {out}."
-    if finished.interrupted:
-        return OverlayError("The smoke run was interrupted.", where)
     if finished.out_of_memory:
         return OverlayError("The smoke suite was killed because the host has too little memory.", where)
     return OverlayError(f"The smoke suite was cut short with status {finished.status}.", where)

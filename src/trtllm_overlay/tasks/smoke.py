@@ -1,0 +1,100 @@
+"""The task that tests an image on GPUs."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from .. import console
+from ..errors import OverlayError
+from .command import Outcome, command, required
+from .options import DEFAULT_OUT, comma_separated, path_of
+
+if TYPE_CHECKING:
+    from ..smoke import SmokeResult
+
+CONTAINER_HELP = {
+    "gpus": "all (default), none, a count, or device=ID[,ID].",
+    "env": "NAME=VALUE, or NAME, to set in the container. May be repeated.",
+    "mount": "Make this path readable in the container. May be repeated.",
+}
+
+
+@command(
+    image="A name in Docker, REGISTRY/REPO[:TAG][@DIGEST] or oci:PATH[:TAG]. Required.",
+    only="eagle3-hybrid-kv, mtp-pipeline or indexer-wk-scale. May be repeated.",
+    report="Also write the JSON report to this file.",
+    out=f"Folder for the report, JUnit XML and logs. Default: {DEFAULT_OUT}/smoke",
+    **CONTAINER_HELP,
+    model="Your own checkpoint, for each test that it fits.",
+    draft_head="An EAGLE3 head for --model.",
+    serve_config="trtllm-serve YAML that --model needs.",
+    tp_size="Tensor parallel size for --model.",
+    pp_size="Pipeline parallel size for --model.",
+    ep_size="Expert parallel size for --model.",
+    min_acceptance="The acceptance length that --model must exceed. Default: 1.5 for MTP, 1.2 for EAGLE3.",
+    seed="Of the synthetic checkpoints. Default: 0",
+    start_timeout="Seconds for each server to start. Default: 900, or 3600 with --model.",
+    request_timeout="Seconds for each request. Default: 600",
+)
+def smoke(
+    context: Context,
+    image: str = "",
+    only: Sequence[str] = (),
+    report: str = "",
+    out: str = f"{DEFAULT_OUT}/smoke",
+    gpus: str = "all",
+    env: Sequence[str] = (),
+    mount: Sequence[str] = (),
+    model: str = "",
+    draft_head: str = "",
+    serve_config: str = "",
+    tp_size: str = "",
+    pp_size: str = "",
+    ep_size: str = "",
+    min_acceptance: str = "",
+    seed: str = "",
+    start_timeout: str = "",
+    request_timeout: str = "",
+) -> Outcome:
+    """Test an image's fixes on GPUs, each against its control.
+
+    Needs Docker with the NVIDIA Container Toolkit, and two GPUs for a full
+    pass. Downloads no model.
+    """
+    from ..smoke import run_smoke
+
+    options = container_flags(gpus, env, mount) + _flags(
+        model=model,
+        draft_head=draft_head,
+        serve_config=serve_config,
+        tp_size=tp_size,
+        pp_size=pp_size,
+        ep_size=ep_size,
+        min_acceptance=min_acceptance,
+        seed=seed,
+        start_timeout=start_timeout,
+        request_timeout=request_timeout,
+    )
+    image = required(image, "--image", "the image to test")
+    result = run_smoke(image, comma_separated(only), path_of(report) if report else None, path_of(out), options)
+    failure = OverlayError(
+        "The smoke suite did not pass.", f"See the reasons above, and the logs in {result.out}/logs."
+    )
+    return Outcome(result.to_json(), describe_smoke(result), None if result.passed else failure)
+
+
+def container_flags(gpus: str, env: Sequence[str], mount: Sequence[str]) -> list[str]:
+    return [*_flags(gpus=gpus), *(f"--env={each}" for each in env), *(f"--mount={each}" for each in mount)]
+
+
+def describe_smoke(result: "SmokeResult") -> str:
+    rows = [[name, test["outcome"].replace("-", " "), test["reason"]] for name, test in result.report["tests"].items()]
+    lines = [f"Report: {result.report_path}", console.table(rows, indent=2)]
+    if result.passed and not result.report["passed"]:
+        lines.append(console.wrap("The report does not cover the build, so `publish` will not take it."))
+    return "\n".join(lines)
+
+
+def _flags(**values: str) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value]
