@@ -39,21 +39,19 @@ class _TakesServeFlags(Task[Any]):
     """Also takes trtllm-serve's spellings, so that its command line can be pasted."""
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        arguments = {argument.name: argument for argument in super().get_arguments(ignore_unknown_help)}
-        # Arguments of their own: as nicknames they would share one line of --help, wider than a terminal.
-        for name, parameter in SERVE_FLAGS.items():
-            main = arguments[parameter]
-            for spelling in sorted({name, name.replace("_", "-")} - {main.names[0]}):
-                arguments[f"--{spelling}"] = Argument(
-                    _Underscored(spelling),
-                    kind=main.kind,
-                    help=f"Same as --{main.names[0]}.",
-                    attr_name=f"{parameter}:{spelling}",
-                )
-        return list(arguments.values())
+        # One argument for each spelling: as nicknames they would share a line of --help, wider than a terminal.
+        arguments = []
+        for main in super().get_arguments(ignore_unknown_help):
+            flag = main.names[0]
+            names = [name for name, parameter in SERVE_FLAGS.items() if parameter == main.name]
+            for spelling in dict.fromkeys([flag, *names, *(name.replace("_", "-") for name in names)]):
+                text = main.help if spelling == flag else f"Same as --{flag}."
+                arguments.append(Argument(_Underscored(spelling), kind=main.kind, help=text))
+        return arguments
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*args, **{name.partition(":")[0]: value for name, value in kwargs.items() if value})
+        given = {str(spelling).replace("-", "_"): value for spelling, value in kwargs.items() if value}
+        return super().__call__(*args, **{SERVE_FLAGS.get(name, name): value for name, value in given.items()})
 
 
 def _takes_serve_flags(task: Task[Any]) -> Task[Any]:
