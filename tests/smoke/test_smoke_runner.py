@@ -1,5 +1,6 @@
 """The runner with a real Docker engine and real containers. Inside them the server is the scripted one."""
 
+import contextlib
 import json
 import os
 import signal
@@ -16,10 +17,15 @@ from support.scripted_image import SCRIPTED_OPTIONS, joined, own_eagle3, scripte
 from support.sites import patched_site
 from trtllm_overlay.errors import OverlayError
 from trtllm_overlay.smoke import run_smoke
+from trtllm_overlay.smoke.container import LABEL
 
 EAGLE3, MTP = "eagle3-hybrid-kv", "mtp-pipeline"
 BUILD_ID = "sha256:" + "5" * 64
 IMAGE_RECORD = {"format": 1, "build_id": BUILD_ID, "platform": "linux/amd64"}
+ENTRYPOINT = b"""#!/bin/sh
+echo "stack $(ulimit -s), locked $(ulimit -l), $(grep /dev/shm /proc/mounts)"
+exec "$@"
+"""
 TASK = (sys.executable, "-m", "invoke", f"--search-root={Path(__file__).parents[2]}")
 
 
@@ -40,7 +46,7 @@ def image(docker_engine, python_layer, tmp_path_factory):
     extra = {
         ".trtllm-overlay/image.json": json.dumps(IMAGE_RECORD).encode(),
         f"{IMAGE_SITE[1:]}/tensorrt_llm/_torch/attention_backend/sparse/dsa/v2.py": b"class DSACacheManagerV2: ...",
-        "opt/nvidia_entrypoint.sh": b'#!/bin/sh\necho "stack $(ulimit -s), locked $(ulimit -l), $(grep /dev/shm /proc/mounts)"\nexec "$@"\n',
+        "opt/nvidia_entrypoint.sh": ENTRYPOINT,
     }
     layers = (site_layer(site), scripted_layer(), tar_of(extra, 0o755))
     changes = ['ENTRYPOINT ["/opt/nvidia_entrypoint.sh"]']
@@ -129,17 +135,32 @@ def test_it_pulls_and_serves_a_model_from_the_hugging_face_cache(image, docker_e
     assert result.report["tests"][EAGLE3]["figures"]["checkpoint"] == str(model)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_the_logs_and_no_container(image, tmp_path, number):
+@contextlib.contextmanager
+def hanging_run(image, tmp_path):
     command = [*TASK, "smoke", "--image", image, f"--out={tmp_path / 'out'}", *scripted("hang"), *own_eagle3(tmp_path)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("starting trtllm-serve" in line for line in process.stderr)
+        yield process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_the_logs_and_no_container(image, tmp_path, number):
+    with hanging_run(image, tmp_path) as process:
         process.send_signal(number)
         assert "The container is removed." in process.stderr.read()
     assert process.returncode == 130
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert report["tests"][EAGLE3]["reason"] == "interrupted by a signal"
     assert (tmp_path / f"out/logs/{EAGLE3}-v1.log").exists()
+
+
+def test_a_killed_suite_leaves_a_report_that_did_not_pass(image, docker_engine, tmp_path):
+    with hanging_run(image, tmp_path) as process:
+        (container,) = docker_engine.client.containers.list(filters={"label": LABEL})
+        container.kill()
+        assert "cut short with status 137" in process.stderr.read()
+    assert process.returncode == 1
+    assert len(shortfalls(json.loads((tmp_path / "out/report.json").read_text()))) == 3
 
 
 def test_the_task_on_a_real_build_and_on_its_stock_base(docker_engine, python_layer, tmp_path):
