@@ -78,10 +78,9 @@ class Alarm:
     def _judge(self) -> None:
         if self.hits < self.drafts * LOWEST_HIT_RATE:
             self._warn_and_disarm(
-                f"only {self.hits} of the last {self.drafts} drafts had a token accepted, so "
-                "speculative decoding is slowing this server down. Check that the draft weights "
-                "belong to this model and, with pipeline parallelism, that the mtp-pipeline fix "
-                "is on; or remove speculative_config"
+                f"only {self.hits} of the last {self.drafts} drafts had a token accepted, so speculative decoding "
+                "is slowing this server down. Check that the draft weights belong to this model, try pp_size 1 if "
+                "you use pipeline parallelism, or remove speculative_config"
             )
         self.drafts = self.hits = 0
 
