@@ -1,38 +1,46 @@
 """docker/Dockerfile, built by a real engine."""
 
 import io
+import platform
 import shutil
+import subprocess
 import tarfile
 
 import pytest
 
-from support.components import REPOSITORY
+from support.components import REPOSITORY, need
 from support.runnable import IMAGE_SITE
-from trtllm_overlay.changes import Selection, compute_changes
-from trtllm_overlay.package import MemoryFiles
+from trtllm_overlay.changes import Selection
 from trtllm_overlay.patches import load_patch, render_diff
-from trtllm_overlay.standin.package import install, installed_files, wheel_bytes, wheel_name
+from trtllm_overlay.pipeline.build import BuildOptions, build
+from trtllm_overlay.standin.base import write_base
+from trtllm_overlay.standin.package import wheel_name
 
 TAG = "1.3.0rc25"
+ARCHITECTURE = "arm64" if platform.machine() == "aarch64" else "amd64"
 STOCK, AS_NOBODY = "dockerfile/stock", "dockerfile/as-nobody"
 SITE = IMAGE_SITE.lstrip("/")
-WHEEL = f"app/tensorrt_llm/{wheel_name(TAG)}"
+WHEEL = f"app/tensorrt_llm/{wheel_name(TAG, ARCHITECTURE)}"
 
 
 @pytest.fixture(scope="module")
-def engine(docker_engine, python_layer, tmp_path_factory):
-    """The engine, holding a stand-in base as root and as another user."""
+def base(python_layer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("base")
-    install(TAG, folder / "root" / SITE)
-    (folder / "root" / WHEEL).parent.mkdir(parents=True)
-    (folder / "root" / WHEEL).write_bytes(wheel_bytes(TAG))
-    (folder / "Dockerfile").write_text(
-        "FROM dockerfile/python AS stock\nCOPY root /\nWORKDIR /app\nENV PATH=/usr/local/bin:/bin\n"
-        'ENTRYPOINT ["/usr/bin/env"]\nFROM stock AS as-nobody\nUSER nobody\n'
+    write_base(folder, [TAG], [ARCHITECTURE], python_layer)
+    return f"oci:{folder}:{TAG}"
+
+
+@pytest.fixture(scope="module")
+def engine(docker_engine, base, python_layer):
+    """The engine, holding the stand-in base as root and as another user, and an image without the package."""
+    archive = python_layer.with_name("dockerfile-stock.tar")
+    subprocess.run(
+        [need("skopeo"), "--insecure-policy", "copy", "-q", base, f"docker-archive:{archive}:{STOCK}"], check=True
     )
+    docker_engine.cli("load", "--input", archive)
+    archive.unlink()
+    docker_engine.cli("build", "--tag", AS_NOBODY, "-", input=f"FROM {STOCK}\nUSER nobody\n")
     docker_engine.cli("import", python_layer, "dockerfile/python")
-    for name in (STOCK, AS_NOBODY):
-        docker_engine.cli("build", "--network=none", "--target", name.partition("/")[2], "--tag", name, folder)
     return docker_engine
 
 
@@ -66,37 +74,38 @@ def filesystem(engine, image):
         }
 
 
-def in_site(entries):
-    return {name.removeprefix(f"{SITE}/"): entry for name, entry in entries.items() if name.startswith(f"{SITE}/")}
-
-
 def assert_only_adds_a_layer(image, base):
     assert image.attrs["RootFS"]["Layers"][:-1] == base.attrs["RootFS"]["Layers"]
     assert image.attrs["Config"] == base.attrs["Config"]
 
 
-def test_one_layer_that_changes_only_the_package_and_the_wheel(engine, checkout):
+def without_image_record(entries):
+    return {name: entry for name, entry in entries.items() if not name.startswith(".trtllm-overlay")}
+
+
+def test_one_layer_with_the_files_that_build_gives(engine, base, checkout, tmp_path):
+    built = build(BuildOptions(TAG, base=base, out=tmp_path / "out", wheel=False, load=True))
     image = docker_build(engine, checkout, BASE=STOCK)
     assert_only_adds_a_layer(image, engine.client.images.get(STOCK))
-    before, after = filesystem(engine, STOCK), filesystem(engine, image)
-    changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-    assert {
-        name for name in changed if not name.startswith((f"{SITE}/tensorrt_llm", f"{SITE}/trtllm_overlay_smoke"))
-    } == {WHEEL}
+    entries = filesystem(engine, image)
+    assert entries == without_image_record(filesystem(engine, built.loaded))
+    assert WHEEL not in entries
     listed = engine.cli("run", "--rm", "--network=none", image.id, "pip", "list", "--format=freeze").stdout
     assert listed.count("tensorrt_llm==") == listed.count(f"tensorrt_llm=={TAG}+overlay.") == 1
 
+    assert "Give the stock image" in docker_build(engine, checkout, check=False, BASE=built.loaded).stderr
 
-def test_skip_patches_and_a_kept_wheel(engine, checkout):
+
+def test_skip_patches_and_a_kept_wheel(engine, base, checkout, tmp_path):
     (patch := checkout / "patches/my change.diff").parent.mkdir()
     patch.write_bytes(render_diff({}, {"tensorrt_llm/mine.py": b"MINE = 1\n"}))
-    arguments = {"SKIP": "mtp-pipeline acceptance-alarm", "PATCHES": "'patches/my change.diff'", "IMAGE_WHEEL": "keep"}
+    selection = Selection(["mtp-pipeline", "acceptance-alarm"], [load_patch(patch)])
+    options = {"selection": selection, "image_wheel": "keep", "wheel": False, "load": True}
+    built = build(BuildOptions(TAG, base=base, out=tmp_path / "out", **options))
+    arguments = {"SKIP": " ".join(selection.skip), "PATCHES": "'patches/my change.diff'", "IMAGE_WHEEL": "keep"}
     entries = filesystem(engine, docker_build(engine, checkout, BASE=STOCK, **arguments))
-    stock = installed_files(TAG)
-    changes = compute_changes(MemoryFiles(stock), Selection(arguments["SKIP"].split(), [load_patch(patch)]))
-    expected = {path: content for path, content in {**stock, **changes.written}.items() if path not in changes.removed}
-    assert {path: entry[0] for path, entry in in_site(entries).items() if entry[0] is not None} == expected
-    assert WHEEL in entries
+    assert entries == without_image_record(filesystem(engine, built.loaded))
+    assert {WHEEL, f"{SITE}/tensorrt_llm/mine.py"} <= entries.keys()
 
 
 def test_base_that_ends_with_another_user(engine, checkout):

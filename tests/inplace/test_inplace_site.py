@@ -276,3 +276,5 @@ def test_entry_for_the_dockerfile_needs_only_the_standard_library(site, tmp_path
     assert run().returncode == 0
     assert not wheel.exists()
     assert read_tree(site) == read_tree(patched_site(tmp_path, TAG))
+    (site / LINEAR).write_text("")
+    assert "--build-arg SKIP=indexer-wk-scale" in run().stderr

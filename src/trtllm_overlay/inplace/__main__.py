@@ -20,18 +20,19 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--skip", default="", help="fixes to leave out, separated by spaces or commas")
     parser.add_argument("--patches", type=shlex.split, default=[], help="diff files, separated by spaces")
     parser.add_argument("--image-wheel", choices=["remove", "keep"], default="remove", help="the stock wheel's fate")
-    parser.add_argument("--root", type=Path, default=Path("/"), help="the folder that holds the image's app/ and usr/")
+    parser.add_argument("--root", type=Path, default=Path("/"), help="the image's root folder")
     options = parser.parse_args(argv)
     try:
         _patch_image(options.root, options.skip.replace(",", " ").split(), options.patches, options.image_wheel)
     except OverlayError as error:
-        say(f"error: {error.cause}\n{_AS_ROOT if isinstance(error.__cause__, PermissionError) else error.remedy}")
+        remedy = _AS_ROOT if isinstance(error.__cause__, PermissionError) else error.remedy
+        say(f"error: {error.cause}\n" + remedy.replace(" --skip ", "\n  --build-arg SKIP="))
         return 1
     return 0
 
 
 def _patch_image(root: Path, skip: list[str], patches: list[str], image_wheel: str) -> None:
-    if (root / "usr/share/trtllm-overlay/image.json").exists():
+    if (root / ".trtllm-overlay/image.json").exists():
         raise OverlayError(
             "The base was made by `trtllm-overlay build`, and its labels would go on naming that build.",
             "Give the stock image as BASE.",

@@ -2,8 +2,11 @@
 
 from invoke.collection import Collection
 
+from .apply import apply
 from .build import build, demo, wheel
+from .check import check
 from .options import SETTINGS
+from .publish import publish, release
 
-namespace = Collection(build, demo, wheel)
+namespace = Collection(check, publish, release, build, demo, wheel, apply)
 namespace.configure(SETTINGS)

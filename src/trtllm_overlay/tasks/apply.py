@@ -1,0 +1,49 @@
+"""The task that patches an installed package."""
+
+from collections.abc import Sequence
+
+from invoke.context import Context
+
+from .. import console
+from ..errors import OverlayError
+from .command import Outcome, command, required
+from .options import SELECTION_HELP, path_of, selection_of
+from .summaries import command_line, fixes_table
+
+
+@command(
+    site="The site-packages folder that holds tensorrt_llm. Required.",
+    revert="Put back every file as it was before the first apply.",
+    **SELECTION_HELP,
+)
+def apply(
+    context: Context, site: str = "", revert: bool = False, skip: Sequence[str] = (), patch: Sequence[str] = ()
+) -> Outcome:
+    """Patch an installed TensorRT-LLM in place, or undo that.
+
+    All or nothing, and safe to run again.
+    """
+    from ..inplace import apply_to_site, revert_site
+
+    folder = path_of(required(site, "--site", "the Location that `pip show tensorrt_llm` prints"))
+    if revert and (skip or patch):
+        raise OverlayError("--revert undoes everything.", "To undo one part, run apply with the rest.")
+    if revert:
+        reverted = revert_site(folder)
+        _show(reverted.notices)
+        done = "Restored" if reverted.changed else "Nothing to revert: this is the stock"
+        return Outcome(reverted.to_json(), console.wrap(f"{done} tensorrt_llm {reverted.version} in {folder}"))
+
+    applied = apply_to_site(folder, selection_of(skip, patch))
+    _show(applied.notices)
+    done = "Installed" if applied.changed else "Already installed:"
+    text = [console.wrap(f"{done} tensorrt_llm {applied.changes.version} in {folder}")]
+    text.append(fixes_table(applied.changes.states))
+    if applied.changed:
+        text += ["Restart any server that uses it. To undo:", command_line("apply", "--site", str(folder), "--revert")]
+    return Outcome(applied.to_json(), "\n".join(text))
+
+
+def _show(notices: Sequence[str]) -> None:
+    for notice in notices:
+        console.notice(notice)
