@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -99,7 +100,7 @@ HEALTHY = [iteration(5, 4, 5)] * 200
 
 
 @contextlib.contextmanager
-def scripted_server(body, status=200, headers=()):
+def scripted_server(body, status=200, headers=(), certificate=None):
     """Gives `body` once and then an empty list, as a drained server does. It has `.url` and `.requests`."""
     answers = [body if isinstance(body, bytes) else json.dumps(body).encode()]
 
@@ -118,7 +119,11 @@ def scripted_server(body, status=200, headers=()):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
+        if certificate:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            certificate.configure_cert(context)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.url, server.requests = f"http{'s' if certificate else ''}://127.0.0.1:{server.server_port}", []
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -5,10 +5,11 @@ import json
 import socket
 
 import pytest
+import trustme
 from setups import COLLAPSED, EAGLE3_OPTIONS, GLM5, HEALTHY, MTP, MTP_OPTIONS, examine, iteration, scripted_server
 
-from trtllm_overlay.doctor import acceptance
-from trtllm_overlay.doctor.acceptance import measure_acceptance
+from trtllm_overlay.doctor import metrics
+from trtllm_overlay.doctor.metrics import measure_acceptance
 from trtllm_overlay.errors import OverlayError
 
 
@@ -94,6 +95,26 @@ def test_a_proxy_is_not_asked_for_a_local_server(monkeypatch):
     assert proxy.requests == []
 
 
+def test_a_proxy_that_httpx_cannot_use(monkeypatch, closed_port):
+    monkeypatch.setattr(metrics, "_is_local", lambda url: False)
+    monkeypatch.setenv("all_proxy", f"socks4://ops:hunter2@127.0.0.1:{closed_port}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(OverlayError, match="proxy in the environment") as raised:
+        measure(f"127.0.0.1:{closed_port}")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_private_certificate_authority(tmp_path, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
+    with scripted_server(HEALTHY, certificate=authority.issue_cert("127.0.0.1")) as server:
+        with pytest.raises(OverlayError, match="SSL_CERT_FILE"):
+            measure(server.url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.crt"))
+        assert measure(server.url).accepted == 800
+
+
 def test_credentials_are_sent_and_never_shown(tmp_path):
     with scripted_server(COLLAPSED) as server:
         diagnosis = examine(tmp_path, url=server.url.replace("//", "//ops:hunter2%2F@") + "/hunter2?key=hunter2")
@@ -135,7 +156,7 @@ def test_credentials_stay_out_of_errors(closed_port, address, message):
     ],
 )
 def test_answers_that_are_no_statistics(answer, message, monkeypatch):
-    monkeypatch.setattr(acceptance, "MAX_RESPONSE_BYTES", 1000)
+    monkeypatch.setattr(metrics, "MAX_RESPONSE_BYTES", 1000)
     with scripted_server(**answer) as server, pytest.raises(OverlayError, match=message):
         measure(server.url)
     assert len(server.requests) == 1

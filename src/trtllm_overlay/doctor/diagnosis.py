@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import OverlayError
 from . import eagle3, mtp, wk
-from .acceptance import Acceptance, measure_acceptance
+from .acceptance import Acceptance
 from .load_error import LoadError
 from .model import Model, read_model
 from .options import Flags, Options, read_options
@@ -55,7 +55,7 @@ def diagnose(
     checkpoint = read_model(model, options.revision) if model else None
     weights = wk.examine(checkpoint, options)
     # Last, so that a mistake in the other arguments does not cost the server's statistics.
-    acceptance = measure_acceptance(url, warn) if url else None
+    acceptance = _measure(url, warn) if url else None
     verdicts = {
         eagle3.NAME: eagle3.examine(checkpoint, options),
         mtp.NAME: mtp.examine(checkpoint, options, acceptance),
@@ -64,6 +64,12 @@ def diagnose(
     if options.backend != "pytorch":
         verdicts = {name: _on_other_backend(verdict, options) for name, verdict in verdicts.items()}
     return Diagnosis(verdicts, checkpoint, options, weights.load_error, acceptance, options.notices + weights.notices)
+
+
+def _measure(url: str, warn: Callable[[str], None]) -> Acceptance:
+    from .metrics import measure_acceptance  # httpx is slow to import.
+
+    return measure_acceptance(url, warn)
 
 
 def _on_other_backend(verdict: Verdict, options: Options) -> Verdict:

@@ -58,7 +58,7 @@ def _entries(text: str) -> Iterator[tuple[str, object]]:
     decode, position = json.JSONDecoder().raw_decode, 0
     while found := _NAME.match(text, position):
         entry, position = decode(text, found.end())
-        yield decode(found[1])[0], entry
+        yield decode(found[1])[0] if "\\" in found[1] else found[1][1:-1], entry
     if text[position:].strip().removeprefix("" if position else "{").lstrip() != "}":
         raise ValueError("the header does not end")
 
