@@ -7,10 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
-from overlay.smoke.checkpoints import glm, qwen, successor, tokens, twins
+from overlay.smoke.checkpoints import glm, qwen, recall, successor, tokens, twins
 from support.glm_reference import BLOCK, FP8, agreement, greedy, load_twin, read_checkpoint, times_scales
 from support.mtp_reference import CACHE_LOST, LAYER_SKIPPED, NO_EMBEDDING, Speculator
 
@@ -160,3 +162,10 @@ def test_the_seed_decides_the_bytes(written, tmp_path, seed):
         _, different, missing = filecmp.cmpfiles(folder, written.root / folder.name, names, shallow=False)
         assert (different, missing) == ([] if seed == SEED else ["model.safetensors"], [])
         shutil.rmtree(folder)
+
+
+@given(seed=st.integers(0, 2**32))
+def test_any_seed_gives_codes_far_enough_apart_for_a_wide_margin(seed):
+    codes = recall.draw_codes(torch.Generator().manual_seed(seed))
+    for rows in (codes.cycles.float(), codes.phases.float()):
+        assert (rows @ rows.T).fill_diagonal_(0).max() < 0.5 * rows.shape[1]

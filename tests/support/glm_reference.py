@@ -12,7 +12,7 @@ from overlay.fixes.indexer_wk_scale.hook import hook
 BLOCK = 128
 FP8 = torch.float8_e4m3fn
 # Tokens in one forward pass. Eager attention over a whole 52k prompt would need hundreds of GB.
-CHUNK = 256
+CHUNK = 128
 
 
 class _IndexerForChunks(GlmMoeDsaIndexer):
