@@ -5,7 +5,6 @@ The image, the wheel and `apply` all consume this one value, so they cannot disa
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from .distribution import dist_info_edits, find_distribution, record_rows
 from .errors import OverlayError
@@ -14,12 +13,10 @@ from .fixes.catalog import require_known
 from .fixes.fit import Fit, fit_fixes
 from .hashing import sha256_hex, stable_json
 from .package import EditedFiles, PackageFiles, bytecode_of
+from .patches import Patch, apply_patch, render_diff
 from .record import INSTALLED_OVERLAY, LAUNCHER_PATH, RECORD_PATH, Record, patch_path, read_record
 from .resources import OVERLAY_FOLDER, VERSION
 from .stock import stock_files
-
-if TYPE_CHECKING:
-    from .patches import Patch
 
 Edits = dict[str, bytes | None]
 
@@ -27,7 +24,7 @@ Edits = dict[str, bytes | None]
 @dataclass(frozen=True)
 class Selection:
     skip: Collection[str] = ()
-    patches: Sequence["Patch"] = ()
+    patches: Sequence[Patch] = ()
 
     def __post_init__(self) -> None:
         require_known(self.skip)
@@ -54,6 +51,11 @@ class Changes:
     @property
     def version(self) -> str:
         return self.record.version
+
+    def diff(self, paths: Collection[str]) -> bytes:
+        """From stock to patched, for some of the `originals`."""
+        before = {path: self.originals[path] for path in paths}
+        return render_diff(before, {path: self.written.get(path) for path in paths})
 
 
 def compute_changes(files: PackageFiles, selection: Selection) -> Changes:
@@ -105,14 +107,12 @@ def compute_changes(files: PackageFiles, selection: Selection) -> Changes:
     )
 
 
-def _apply_patches(stock: PackageFiles, patches: Sequence["Patch"]) -> tuple[Edits, list[bytes], list[str]]:
+def _apply_patches(stock: PackageFiles, patches: Sequence[Patch]) -> tuple[Edits, list[bytes], list[str]]:
     """The edits, each patch in a normal form that does not depend on how it was saved, and the notices."""
     edits: Edits = {}
     diffs: list[bytes] = []
     notices: list[str] = []
     for patch in patches:
-        from .patches import apply_patch, render_diff
-
         before = EditedFiles(stock, edits)
         patched = apply_patch(patch, before)
         after: Edits = {**patched.written, **dict.fromkeys(patched.removed)}

@@ -1,21 +1,41 @@
-"""Locks between processes. The system releases them when their holder is killed."""
+"""Locks between processes and threads. The system releases them when their holder is killed."""
 
 import fcntl
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from . import console
 
 
 @contextmanager
-def locked(path: Path, activity: str, *, quiet: bool = False) -> Iterator[None]:
+def locked(path: Path, activity: str | None = None) -> Iterator[None]:
+    """The file is gone afterwards. With an `activity`, a wait is announced."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not quiet:
-                console.say(f"Waiting for another run that is {activity}")
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    while True:
+        with path.open("ab") as file:
+            _acquire(file, activity)
+            if _still_named(file, path):
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+
+
+def _acquire(file: BinaryIO, activity: str | None) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        if activity:
+            console.say(f"Waiting for another run that is {activity}")
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def _still_named(file: BinaryIO, path: Path) -> bool:
+    """The holder before us removes the file, and a lock on a removed file shuts nobody out."""
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False

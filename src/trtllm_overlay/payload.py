@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .resources import OVERLAY_FOLDER
 
 __path__ = [str(OVERLAY_FOLDER)]
-__all__ = ["load", "source"]
+__all__ = ["load", "smoke_report", "source"]
 
 
 def load(module: str) -> ModuleType:
@@ -17,5 +17,7 @@ def load(module: str) -> ModuleType:
 
 if TYPE_CHECKING:
     from overlay import source
+    from overlay.smoke import report as smoke_report
 else:
     source = load("source")
+    smoke_report = load("smoke.report")

@@ -3,6 +3,7 @@
 from .errors import OverlayError
 from .fixes.attach import detach
 from .package import EditedFiles, PackageFiles, walk
+from .patches import apply_patch, parse_patch, reverse
 from .record import INSTALLED_OVERLAY, LAUNCHER_PATH, patch_path, read_record
 
 
@@ -22,8 +23,6 @@ def stock_files(files: PackageFiles) -> EditedFiles:
 
 
 def _undo_patch(files: PackageFiles, path: str) -> dict[str, bytes | None]:
-    from .patches import apply_patch, parse_patch, reverse
-
     try:
         undone = apply_patch(reverse(parse_patch(files.read(path) or b"", path)), files)
     except OverlayError as error:

@@ -19,10 +19,13 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Copied:
-    present: int
-    mounted: int
-    uploaded: int
-    uploaded_bytes: int
+    present: tuple[Descriptor, ...]
+    mounted: tuple[Descriptor, ...]
+    uploaded: tuple[Descriptor, ...]
+
+    def to_json(self) -> dict[str, int]:
+        counts = {"present": len(self.present), "mounted": len(self.mounted), "uploaded": len(self.uploaded)}
+        return counts | {"uploaded_bytes": sum(blob.size for blob in self.uploaded)}
 
 
 class _Cancelled(Exception):
@@ -62,7 +65,13 @@ def copy_blobs(blobs: Sequence[tuple[Descriptor, Store]], destination: Store) ->
     if missing:
         with progress.transfer(f"Copying {len(missing)} of {len(unique)} blobs", total) as advance:
             _in_parallel(lambda pair: stream(*pair, advance), missing, stop)
-    return Copied(shortcuts.count("present"), shortcuts.count("mounted"), len(missing), total)
+    ways = [(blob, way) for (blob, _), way in zip(unique, shortcuts, strict=True)]
+    return Copied(*(tuple(blob for blob, way in ways if way == each) for each in ("present", "mounted", None)))
+
+
+def missing_blobs(store: Store, blobs: Sequence[Descriptor]) -> list[Descriptor]:
+    found = _in_parallel(store.has_blob, blobs, threading.Event())
+    return [blob for blob, is_there in zip(blobs, found, strict=True) if not is_there]
 
 
 def _in_parallel(work: Callable[[Item], Result], items: Sequence[Item], stop: threading.Event) -> list[Result]:

@@ -98,6 +98,13 @@ def load_images(store: Store, root: Manifest, platforms: Sequence[str] = ()) -> 
     return tuple(images)
 
 
+def listed_platforms(root: Manifest) -> list[str]:
+    """The platforms that an index names; none for a single manifest."""
+    entries = root.document()["manifests"] if root.is_index else []
+    named = (_platform_of(entry["platform"]) for entry in entries if entry.get("platform"))
+    return [platform for platform in named if platform.startswith("linux/")]
+
+
 def _child(store: Store, root: Manifest, digest: str) -> Manifest:
     manifest = store.get_manifest(digest) if root.is_index else root
     if manifest is None:

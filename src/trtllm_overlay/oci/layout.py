@@ -1,7 +1,6 @@
 """An OCI image layout on disk."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,13 +12,13 @@ from .reference import DIGEST, Reference
 from .store import BlobSource, CorruptBlob, stream_file, verified
 
 NAME_ANNOTATION = "org.opencontainers.image.ref.name"
-_WORK_FOLDER = ".incoming"
+_INDEX_LOCK = ".index.lock"
 
 
 class Layout:
     def __init__(self, reference: Reference, *, push: bool = False) -> None:
         self.reference = reference.at()
-        self._root = Path(reference.repository).expanduser()
+        self._root = Path(os.path.expanduser(reference.repository))
         if (self._root / "oci-layout").is_file():
             return
         if not push:
@@ -27,7 +26,8 @@ class Layout:
                 f"{self._root} is not an OCI layout: it has no oci-layout file.",
                 "Check the path, or make one with `skopeo copy --all docker://IMAGE oci:PATH:TAG`.",
             )
-        if self._root.exists() and set(os.listdir(self._root)) - {_WORK_FOLDER, "lost+found"}:
+        names = os.listdir(self._root) if self._root.exists() else []
+        if "oci-layout" not in names and any(name != "lost+found" and not name.startswith(".") for name in names):
             raise OverlayError(f"{self._root} is neither empty nor an OCI layout.", "Choose a new folder.")
 
     def get_manifest(self, tag_or_digest: str) -> Manifest | None:
@@ -53,7 +53,7 @@ class Layout:
         self.put_blob(manifest.descriptor, lambda offset: [manifest.raw[offset:]])
         if tag is None:
             return
-        with locked(self._root / _WORK_FOLDER / "index.lock", "updating the layout"):
+        with locked(self._root / _INDEX_LOCK):
             index = self._index().document()
             index["manifests"] = [entry for entry in index["manifests"] if _tag_of(entry) != tag]
             index["manifests"].append(manifest.descriptor.to_json() | {"annotations": {NAME_ANNOTATION: tag}})
@@ -83,19 +83,19 @@ class Layout:
 
     def put_blob(self, blob: Descriptor, source: BlobSource) -> None:
         self._create()
-        partial = self._root / _WORK_FOLDER / blob.hex
-        # One lock for each leading digit keeps the lock files few, and still lets copies run side by side.
-        with locked(self._root / _WORK_FOLDER / f"{blob.hex[0]}.lock", "writing to the layout", quiet=True):
-            try:
-                self._receive(blob, source, partial)
-            except CorruptBlob:
-                partial.unlink()
-                raise
-            partial.replace(self._path(blob.digest))
-
-    def drop_work_files(self) -> None:
-        """For a layout that no other run can be writing to."""
-        shutil.rmtree(self._root / _WORK_FOLDER)
+        # What an interrupted copy leaves here, the next one goes on from.
+        partial = self._root / f".{blob.hex}.partial"
+        with locked(partial.with_suffix(".lock")):
+            for resuming in (True, False) if partial.exists() else (False,):
+                try:
+                    self._receive(blob, source, partial)
+                except CorruptBlob:
+                    partial.unlink()
+                    if not resuming:
+                        raise
+                else:
+                    partial.replace(self._path(blob.digest))
+                    return
 
     def _receive(self, blob: Descriptor, source: BlobSource, partial: Path) -> None:
         with partial.open("ab") as file:
@@ -110,15 +110,12 @@ class Layout:
                 pass
 
     def _create(self) -> None:
-        marker = self._root / "oci-layout"
-        if not marker.exists() or not (self._root / "index.json").exists():
-            work = self._root / _WORK_FOLDER
-            with locked(work / "index.lock", "creating the layout", quiet=True):
-                # The marker comes first, so that a killed run leaves a folder that the next one accepts.
-                for name, content in (("oci-layout", b'{"imageLayoutVersion":"1.0.0"}'), ("index.json", _EMPTY.raw)):
+        # The marker comes first, so that a killed run leaves a folder that the next one accepts.
+        for name, content in (("oci-layout", b'{"imageLayoutVersion":"1.0.0"}'), ("index.json", _EMPTY.raw)):
+            if not (self._root / name).exists():
+                with locked(self._root / _INDEX_LOCK):
                     if not (self._root / name).exists():
-                        (work / name).write_bytes(content)
-                        (work / name).replace(self._root / name)
+                        write_file(self._root / name, content)
         (self._root / "blobs" / "sha256").mkdir(parents=True, exist_ok=True)
 
     def _index(self) -> Manifest:

@@ -20,7 +20,6 @@ from ..oci.documents import Descriptor, Json, Manifest
 from ..oci.layout import Layout
 from ..oci.reference import Reference
 from ..oci.store import Store, put_document, stream_file
-from ..patches import render_diff
 from ..record import is_added_by_us
 from ..resources import VERSION
 from ..supply_chain.wheel_index import write_wheel_index
@@ -107,7 +106,7 @@ def building(options: BuildOptions) -> Iterator[Build]:
     recipe = Recipe(parse_release(options.rc), options.selection, options.image_wheel, options.wheel)
     engine = connect() if options.load else None
     base = open_base(recipe.release, options.base, options.mirror, options.platforms)
-    console.say(f"Base: {base.reference}")
+    console.say(f"Base: {base.reference.at(tag=base.reference.tag)}\n  {base.root.digest}")
     with output.staging(options.out, recipe.release) as stage:
         platforms = tuple(_derive_all(base, recipe, stage))
         result = Build(recipe, base, root_of(base, platforms), platforms, options.out)
@@ -154,18 +153,13 @@ def _write_result(result: Build, stage: Path) -> None:
         put_document(layout, manifest.config.media_type, each.image.raw_config)
         layout.put_manifest(manifest)
     layout.put_manifest(result.root, result.tag)
-    layout.drop_work_files()
     if wheels := [each.wheel for each in result.platforms if each.wheel]:
         write_wheel_index(stage / output.WHEELS, wheels)
         shutil.move(stage / output.WHEELS, folder)
     changes = result.platforms[0].changes
     # Upstream's files first: they are what a reviewer is asked to trust.
     groups = ([path for path in changes.originals if is_added_by_us(path) == ours] for ours in (False, True))
-    diffs = (
-        render_diff({path: changes.originals[path] for path in paths}, {p: changes.written.get(p) for p in paths})
-        for paths in groups
-    )
-    (folder / output.DIFF).write_bytes(b"".join(diffs))
+    (folder / output.DIFF).write_bytes(b"".join(map(changes.diff, groups)))
     (folder / output.BUILD_RECORD).write_bytes(stable_json(result.record()))
 
 

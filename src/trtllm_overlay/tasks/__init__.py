@@ -5,8 +5,10 @@ from invoke.collection import Collection
 from .apply import apply
 from .build import build, demo, wheel
 from .check import check
+from .doctor import doctor
 from .options import SETTINGS
 from .publish import publish, release
+from .smoke import smoke
 
-namespace = Collection(check, publish, release, build, demo, wheel, apply)
+namespace = Collection(apply, build, check, demo, doctor, publish, release, smoke, wheel)
 namespace.configure(SETTINGS)

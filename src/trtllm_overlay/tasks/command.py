@@ -4,6 +4,7 @@ import errno
 import functools
 import inspect
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
@@ -75,11 +76,20 @@ def _report(body: Callable[[], Outcome], *, as_json: bool) -> None:
     failure = outcome.failure
     if as_json:
         error_field = {"error": {"cause": failure.cause, "remedy": failure.remedy}} if failure else {}
-        print(json.dumps({"fixes": {}, **outcome.data, **error_field}, indent=2), flush=True)
+        _print(json.dumps({"fixes": {}, **outcome.data, **error_field}, indent=2))
     elif outcome.text:
-        print(console.printable(outcome.text), flush=True)
+        _print(console.printable(outcome.text))
     if failure:
         raise Exit(console.wrap(f"{failure.cause}\n{failure.remedy}", 2, first="error: "), status)
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again at exit
+        if not isinstance(error, BrokenPipeError):  # `| head` has seen enough
+            raise Exit(f"error: Cannot write the result: {error.strerror}. Send it somewhere else.") from error
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

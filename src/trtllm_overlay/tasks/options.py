@@ -18,14 +18,14 @@ DEFAULT_OUT = "out"
 SETTINGS = {"to": "", "mirror": ""}
 
 SELECTION_HELP = {
-    "skip": "Leave out this fix. May be repeated.",
-    "patch": "Also apply this diff. May be repeated.",
+    "skip": "FIX: leave out this fix. May be repeated.",
+    "patch": "FILE: also apply this diff. May be repeated.",
 }
 OUT_HELP = {"out": f"Folder for the results. Default: {DEFAULT_OUT}"}
 BUILD_HELP = {
     "rc": "The release: 1.3.0rc25, rc25 or 25. Required.",
     "base": "Build on this image (REGISTRY/REPO[:TAG][@DIGEST] or oci:PATH[:TAG]) and not on the pinned one.",
-    "platform": "Such as linux/amd64. May be repeated. Default: all that the base has.",
+    "platform": "PLATFORM: such as linux/amd64. May be repeated. Default: all that the base has.",
     **SELECTION_HELP,
     "image_wheel": "What becomes of the stock wheel inside the image: remove (default), replace or keep.",
     "wheel": "Rebuild the wheel. On by default.",

@@ -1,0 +1,98 @@
+"""Is a published image its base plus our one layer, and does building again give the same digest?"""
+
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..cache import cache_folder
+from ..changes import Selection
+from ..errors import OverlayError
+from ..image.bases import Base, known_bases
+from ..image.derive import Derived, Recipe, derive
+from ..image.installation import Installation, find_installation, open_filesystem
+from ..image.lineage import Lineage, read_lineage, without_our_layer
+from ..oci.documents import Json
+from ..oci.images import Image
+from ..patches import parse_patch
+from ..record import patch_path, read_record
+from ..resources import VERSION
+from .build import root_of
+from .gate import recorded_verdicts
+
+
+@dataclass(frozen=True)
+class PlatformAudit:
+    base_plus_one_layer: bool
+    # None where it could not be tried.
+    reproduced: bool | None
+    detail: str
+    base_digest: str | None = None
+    base_is_pinned: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.base_plus_one_layer and self.reproduced is True
+
+
+@dataclass(frozen=True)
+class Audit:
+    platforms: dict[str, PlatformAudit]
+    # Whether the whole index came out the same; None if only some of its platforms were looked at.
+    index_reproduced: bool | None
+    verification: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return all(each.passed for each in self.platforms.values()) and self.index_reproduced is not False
+
+    def to_json(self) -> Json:
+        return {"passed": self.passed, **asdict(self)}
+
+
+def audit(published: Base, *, whole: bool) -> Audit:
+    results, rebuilt = {}, []
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="audit-", dir=cache_folder()) as work:
+        for image in published.images:
+            results[image.platform], derived = _audit_image(published, image, Path(work))
+            rebuilt += [derived] if derived else []
+    index_reproduced = None
+    if whole and published.root.is_index and len(rebuilt) == len(results):
+        index_reproduced = root_of(published, rebuilt).digest == published.root.digest
+    return Audit(results, index_reproduced, recorded_verdicts(published.store, published.root.digest))
+
+
+def _audit_image(published: Base, image: Image, work: Path) -> tuple[PlatformAudit, Derived | None]:
+    filesystem = open_filesystem(published.store, image, keep_wheels=False)
+    if (lineage := read_lineage(filesystem, image)) is None:
+        return PlatformAudit(False, None, "its top layer is not ours: it was derived from an image of ours"), None
+    base = lineage.origin.root.digest
+
+    def result(intact: bool, reproduced: bool | None, detail: str) -> PlatformAudit:
+        return PlatformAudit(intact, reproduced, detail, base, base in known_bases().pins.values())
+
+    if without_our_layer(image, lineage.origin) != lineage.origin:
+        return result(False, None, "its config or its lower layers differ from those of its recorded base"), None
+    if lineage.overlay_version != VERSION:
+        detail = f"it is its base plus one layer, but only trtllm-overlay {lineage.overlay_version} can build it again"
+        return result(True, None, detail), None
+    try:
+        recipe = _recipe(find_installation(filesystem, image, published.reference.name), lineage)
+        # The base's layers are the image's lower ones, so this store has them.
+        derived = derive(published.store, lineage.origin.root, lineage.origin.image, recipe, work)
+    except OverlayError as error:
+        return result(True, None, f"it is its base plus one layer, but building again failed: {error.cause}"), None
+    if derived.image.manifest.digest != image.manifest.digest:
+        return result(True, False, f"building again gives another digest, {derived.image.manifest.digest}"), derived
+    return result(True, True, "it is its base plus one layer, and building again gives the same digest"), derived
+
+
+def _recipe(installation: Installation, lineage: Lineage) -> Recipe:
+    if (record := read_record(installation)) is None:
+        raise OverlayError("The package has no record of what was applied.", "Do not use this image.")
+    paths = map(patch_path, range(len(record.patches)))
+    selection = Selection(
+        skip=[name for name, state in record.fixes.items() if state == "skipped"],
+        patches=[parse_patch(installation.read(path) or b"", path) for path in paths],
+    )
+    return Recipe(record.upstream_version.partition("+")[0], selection, lineage.image_wheel, wheel=False)

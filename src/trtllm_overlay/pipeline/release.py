@@ -1,0 +1,70 @@
+"""Candidate, smoke test and release tags in one go."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .. import console
+from ..engine import connect
+from ..errors import OverlayError
+from ..image.bases import open_base, parse_release
+from ..image.load import engine_platform
+from ..oci.images import listed_platforms, normal_platform
+from ..smoke import run_smoke
+from . import gate, tags
+from .build import BuildOptions, building
+from .publish import CANDIDATE, Destination, Published, open_destination, push
+
+
+def release(
+    options: BuildOptions,
+    to: str,
+    reports: Sequence[Path] = (),
+    sign_key: str | None = None,
+    smoke_options: Sequence[str] = (),
+) -> Published:
+    """This machine tests its own platform. Any other needs one of `reports`."""
+    given = [gate.load_report(path) for path in reports]
+    destination = open_destination(to, sign_key)
+    native = engine_platform(connect())
+    testable = {native, *(report.platform for report in given)}
+    platforms = _platforms(options, testable, destination)
+    if native not in platforms:
+        raise OverlayError(f"This Docker engine runs {native}, which is not being released.", "Use `publish --report`.")
+    # Docker cannot pull from a layout.
+    is_layout = destination.store.reference.registry is None
+    with building(replace(options, platforms=platforms, load=is_layout)) as build:
+        gate.require_match(build.platforms, given)
+        tags.require_fixed_tag_free(destination.store, build)
+        candidate = push(build, replace(destination, signer=None), CANDIDATE)
+        out = build.folder / f"smoke-{native.replace('/', '-')}"
+        result = run_smoke(build.loaded or str(candidate.image), (), None, out, smoke_options)
+        try:
+            passed = gate.load_report(result.report_path)
+        except OverlayError as error:
+            raise OverlayError(
+                f"No release tag was set. {error.cause}",
+                f"The logs are in {out}. The candidate is\n  {candidate.image}",
+            ) from error
+        return replace(push(build, destination, gate.PASSED, [*given, passed]), copied=candidate.copied)
+
+
+def _platforms(options: BuildOptions, testable: set[str], destination: Destination) -> list[str]:
+    if options.platforms:
+        wanted = list(map(normal_platform, options.platforms))
+        if untestable := sorted(set(wanted) - testable):
+            raise _needs_report(f"This machine cannot test {', '.join(untestable)}.")
+        return wanted
+    rc = parse_release(options.rc)
+    offered = [image.platform for image in open_base(rc, options.base, options.mirror, ()).images]
+    current = destination.store.get_manifest(rc)
+    if current and (lost := sorted(set(listed_platforms(current)) - testable)):
+        raise _needs_report(f"The tag {rc} would lose {', '.join(lost)}, which this machine cannot test.")
+    if left_out := [platform for platform in offered if platform not in testable]:
+        console.notice(f"{', '.join(left_out)} is left out: it cannot be tested here, and no --report covers it.")
+    return [platform for platform in offered if platform in testable]
+
+
+def _needs_report(cause: str) -> OverlayError:
+    remedy = "Run `smoke` on a candidate on such a machine and pass its --report, or choose with --platform."
+    return OverlayError(cause, remedy)

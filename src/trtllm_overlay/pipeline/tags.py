@@ -1,0 +1,67 @@
+"""Which tags a build gets. The fixed tag never moves; the release's own tag follows the newest."""
+
+import re
+
+from .. import console
+from ..errors import OverlayError
+from ..oci.documents import Manifest
+from ..oci.images import listed_platforms
+from ..oci.store import Store
+from ..resources import VERSION
+from .build import Build
+
+
+def candidate_tag(build: Build) -> str:
+    """Keeps a candidate from a registry's garbage collection, and cannot be mistaken for a release."""
+    return f"candidate-{build.tag}-{build.root.descriptor.hex[:12]}"
+
+
+def require_fixed_tag_free(destination: Store, build: Build) -> None:
+    existing = destination.get_manifest(build.tag)
+    if existing and existing.digest != build.root.digest:
+        raise OverlayError(
+            f"{destination.reference.at(tag=build.tag)} already names another image, and this tag never moves.\n"
+            f"  there: {existing.digest}\n  ours:  {build.root.digest}",
+            "The base, the platforms, --image-wheel or the fixes' code differ. "
+            "Publish to another repository, or raise the number in VERSION.",
+        )
+
+
+def release_tags(destination: Store, build: Build) -> list[str]:
+    """The fixed tag first."""
+    require_fixed_tag_free(destination, build)
+    release = build.recipe.release
+    current = destination.get_manifest(release)
+    if current is None or current.digest == build.root.digest:
+        return [build.tag, release]
+    if current.digest in (each.origin.root.digest for each in build.platforms):
+        console.notice(f"The tag {release} there names the stock base, so it stays. Use a repository of its own.")
+        return [build.tag]
+    if newer := [tag for tag in destination.tags() if _overlay_version(tag, release) > _numbers(VERSION)]:
+        console.notice(f"The tag {release} stays, because {newer[-1]} is newer than this build.")
+        return [build.tag]
+    if lost := sorted(set(listed_platforms(current)) - {each.image.platform for each in build.platforms}):
+        console.notice(f"The tag {release} no longer has {', '.join(lost)}; such nodes cannot pull it.")
+    return [build.tag, release]
+
+
+def set_tags(destination: Store, root: Manifest, tags: list[str]) -> None:
+    for tag in tags:
+        existing = destination.get_manifest(tag)
+        if existing is None or existing.digest != root.digest:  # a registry with immutable tags refuses even a repeat
+            destination.put_manifest(root, tag)
+            existing = destination.get_manifest(tag)
+        if existing is None or existing.digest != root.digest:
+            raise OverlayError(
+                f"After the push, {destination.reference.at(tag=tag)} does not name {root.digest}.",
+                "Another publisher or a caching proxy may have interfered. Pull by digest, and publish again.",
+            )
+
+
+def _overlay_version(tag: str, release: str) -> tuple[int, ...]:
+    fixed = re.fullmatch(rf"{re.escape(release)}-overlay\.([0-9.]{{1,40}}?)(?:\.h[0-9a-f]+)?", tag)
+    return _numbers(fixed[1]) if fixed else ()
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", version)))

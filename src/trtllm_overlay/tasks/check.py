@@ -1,0 +1,59 @@
+"""The task that looks at a source and changes nothing."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from .. import console
+from .command import Outcome, command, required
+from .options import comma_separated
+
+if TYPE_CHECKING:
+    from ..pipeline.audit import Audit
+    from ..pipeline.check import Checked
+
+_VERIFICATION = {
+    (): "none recorded: it was not given release tags here",
+    ("passed",): "passed on every platform",
+    ("unverified",): "NONE: it was published with --unverified",
+    ("passed", "unverified"): "passed on every platform; it was also published with --unverified",
+}
+
+
+@command(
+    source="An image (REGISTRY/REPO:TAG or oci:PATH[:TAG]), a wheel, a checkout or a site-packages folder. Required.",
+    prove="Also show each bug before and after its fix, on the CPU. This RUNS THE SOURCE'S CODE, and needs torch.",
+    platform="PLATFORM: of an image, look at this one only. May be repeated.",
+)
+def check(context: Context, source: str = "", prove: bool = False, platform: Sequence[str] = ()) -> Outcome:
+    """Tell how each fix fits a source, and audit an image of ours.
+
+    A fix applies, is not-needed, is applied, or has drifted. Without --prove,
+    no code from the source runs.
+    """
+    from ..pipeline import check as pipeline
+
+    source = required(source, "--source", "an image, a wheel or a folder")
+    result = pipeline.check(source, run_probes=prove, platforms=comma_separated(platform))
+    sections = [*map(_describe_package, result.packages), *([_describe_audit(result.audit)] if result.audit else [])]
+    return Outcome(result.to_json(), "\n\n".join(sections), result.failure())
+
+
+def _describe_package(package: "Checked") -> str:
+    lines = [f"{package.name}: tensorrt_llm {package.version or '(version unknown)'}"]
+    for fit in package.fits:
+        lines.append(f"  {fit.fix.name}: {fit.state}{' (optional)' if fit.fix.optional else ''}")
+        lines += [console.wrap(text, 4) for text in (fit.reason, fit.place, *(f"notice: {n}" for n in fit.notices))]
+    lines += [f"  patches of the operator's own: {package.patches}"] if package.patches else []
+    return "\n\n".join(["\n".join(lines), *(proof.render() for proof in package.proofs)])
+
+
+def _describe_audit(audit: "Audit") -> str:
+    rows = [[platform, each.detail] for platform, each in audit.platforms.items()]
+    if audit.index_reproduced is not None:
+        rows.append(["index", f"building again gives {'the same' if audit.index_reproduced else 'ANOTHER'} digest"])
+    rows.append(["smoke tests", _VERIFICATION.get(tuple(audit.verification), ", ".join(audit.verification))])
+    bases = {each.base_digest: each.base_is_pinned for each in audit.platforms.values() if each.base_digest}
+    named = [f"  its base is {'' if pinned else 'not '}a pinned release:\n    {base}" for base, pinned in bases.items()]
+    return "\n".join([f"Audit: {'confirmed' if audit.passed else 'NOT confirmed'}", console.table(rows, 2), *named])
