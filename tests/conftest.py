@@ -1,13 +1,10 @@
-import importlib.util
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [
-    name for name in ("support.registries", "support.engine", "support.runnable") if importlib.util.find_spec(name)
-]
+pytest_plugins = ["support.registries", "support.engine", "support.runnable"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -22,6 +19,16 @@ def private_settings(tmp_path_factory, monkeypatch):
         monkeypatch.setenv("DOCKER_CONFIG", str(home / "docker"))
     for name in ("NGC_API_KEY", "TRTLLM_OVERLAY_DISABLE", "INVOKE_TO", "INVOKE_MIRROR"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def standin_base(tmp_path_factory):
+    """The stand-in's layout, as `oci:PATH`. Tests do not change it."""
+    from trtllm_overlay.standin.base import write_base  # the GPU tests run without the builder's dependencies
+
+    folder = tmp_path_factory.mktemp("standin") / "base"
+    write_base(folder)
+    return f"oci:{folder}"
 
 
 @pytest.fixture
