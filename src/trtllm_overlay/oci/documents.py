@@ -63,7 +63,9 @@ class Descriptor:
     @classmethod
     def parse(cls, value: object, what: str) -> "Descriptor":
         match value:
-            case {"mediaType": str(media_type), "digest": str(digest), "size": int(size), **rest} if size >= 0:
+            case {"mediaType": str(media_type), "digest": str(digest), "size": int(size), **rest}:
+                if isinstance(size, bool) or not 0 <= size < 1 << 63:
+                    raise malformed(what, "it has a descriptor with an impossible size")
                 if not DIGEST.fullmatch(digest):
                     raise malformed(what, f"{digest[:80]!r} is not a SHA-256 digest")
                 if all(isinstance(rest.get(key) or {}, dict) for key in ("annotations", "platform")):
@@ -101,6 +103,8 @@ class Manifest:
         manifest = cls(document.get("mediaType") or (OCI_INDEX if "manifests" in document else OCI_MANIFEST), raw)
         if manifest.media_type not in MANIFEST_TYPES:
             raise malformed(what, f"its media type {str(manifest.media_type)[:80]!r} is not that of an image")
+        if not isinstance(document.get("annotations") or {}, dict):
+            raise malformed(what, "its annotations are not an object")
         listed = document.get("manifests" if manifest.is_index else "layers")
         if not isinstance(listed, list) or len(listed) > MAX_DESCRIPTORS:
             raise malformed(what, f"it needs a list of at most {MAX_DESCRIPTORS} layers or manifests")

@@ -1,5 +1,6 @@
 """Images of one platform, and how to choose them from an index."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,9 @@ from .layout import Layout
 from .reference import DIGEST, Reference
 from .store import Store, read_document
 
+MAX_PLATFORMS = 32
+
+_PLATFORM_PART = re.compile(r"[\w-]{1,32}", re.ASCII)
 _ARCHITECTURE_ALIASES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 
 
@@ -26,12 +30,15 @@ class Image:
                 settings, history = config.get("config") or {}, config.get("history") or []
             case _:
                 raise malformed(what, "it lacks os, architecture or rootfs")
+        if not all(_PLATFORM_PART.fullmatch(config[key]) for key in ("os", "architecture")):
+            raise malformed(what, "its os or architecture is not a plain word")
         if len(diff_ids) != len(manifest.layers) or not all(DIGEST.fullmatch(str(each)) for each in diff_ids):
             raise malformed(what, "its diff_ids do not match the manifest's layers")
         if not (
             isinstance(settings, dict)
-            and isinstance(settings.get("Labels") or {}, dict)
-            and isinstance(settings.get("Env") or [], list)
+            and isinstance(labels := settings.get("Labels") or {}, dict)
+            and isinstance(variables := settings.get("Env") or [], list)
+            and all(isinstance(text, str) for text in (*labels.values(), *variables))
             and isinstance(history, list)
             and all(isinstance(step, dict) for step in history)
         ):
@@ -76,16 +83,20 @@ def resolve(store: Store, reference: Reference, default_tag: str = "latest") -> 
 def load_images(store: Store, root: Manifest, platforms: Sequence[str] = ()) -> tuple[Image, ...]:
     """The images for these platforms, or for all, in the index's order."""
     wanted = set(map(normal_platform, platforms))
-    images, offered = [], []
+    images: list[Image] = []
+    offered: list[str] = []
     for entry in root.document()["manifests"] if root.is_index else [root.descriptor.to_json()]:
         platform = _platform_of(entry["platform"]) if entry.get("platform") else None
         if platform and not platform.startswith("linux/"):
             continue  # attestations, which describe the base and not our image
+        if len(offered) == MAX_PLATFORMS:
+            raise malformed(f"The index {root.digest}", f"it lists more than {MAX_PLATFORMS} images")
         if platform is None or not wanted or platform in wanted:
             image = _load_image(store, _child(store, root, entry["digest"]))
             if platform not in (None, image.platform):
                 raise malformed(f"The index {root.digest}", f"its entry for {platform} is a {image.platform} image")
-            platform = image.platform
+            if not (platform := image.platform).startswith("linux/"):
+                continue
             images += [image] if not wanted or platform in wanted else []
         offered.append(platform)
     if len({image.platform for image in images}) < len(images):
@@ -124,7 +135,7 @@ def _load_image(store: Store, manifest: Manifest) -> Image:
 
 
 def _platform_of(fields: Json) -> str:
-    return normal_platform(f"{fields.get('os')}/{fields.get('architecture')}")
+    return normal_platform("/".join(str(fields.get(key))[:32] for key in ("os", "architecture")))
 
 
 def _known_tags(store: Store) -> str:

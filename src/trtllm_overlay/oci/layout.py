@@ -1,13 +1,25 @@
 """An OCI image layout on disk."""
 
+import errno
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..atomic import write_file
 from ..errors import OverlayError
 from ..locks import locked
-from .documents import MAX_DOCUMENT_BYTES, Descriptor, Json, Manifest, compact_json, index_of, malformed
+from .documents import (
+    MAX_DESCRIPTORS,
+    MAX_DOCUMENT_BYTES,
+    Descriptor,
+    Json,
+    Manifest,
+    compact_json,
+    index_of,
+    malformed,
+    parse_json,
+)
 from .reference import DIGEST, Reference
 from .store import BlobSource, CorruptBlob, stream_file, verified
 
@@ -39,7 +51,7 @@ class Layout:
             return self.get_manifest(entry["digest"]) if entry else None
         if not (path := self._path(tag_or_digest)).is_file():
             return None
-        manifest = _read_manifest(path, what)
+        manifest = Manifest.parse(_read_bounded(path), what)
         if manifest.digest != tag_or_digest:
             raise malformed(what, "its bytes do not match its digest")
         return manifest
@@ -53,10 +65,12 @@ class Layout:
         self.put_blob(manifest.descriptor, lambda offset: [manifest.raw[offset:]])
         if tag is None:
             return
-        with locked(self._root / _INDEX_LOCK):
+        with self._naming_a_full_disk(), locked(self._root / _INDEX_LOCK):
             index = self._index().document()
             index["manifests"] = [entry for entry in index["manifests"] if _tag_of(entry) != tag]
             index["manifests"].append(manifest.descriptor.to_json() | {"annotations": {NAME_ANNOTATION: tag}})
+            if len(index["manifests"]) > MAX_DESCRIPTORS:
+                raise OverlayError(f"{self.reference} has {MAX_DESCRIPTORS} tags, the limit.", "Choose a new folder.")
             write_file(self._root / "index.json", compact_json(index))
 
     def tags(self) -> list[str]:
@@ -82,10 +96,10 @@ class Layout:
         return False
 
     def put_blob(self, blob: Descriptor, source: BlobSource) -> None:
-        self._create()
         # What an interrupted copy leaves here, the next one goes on from.
         partial = self._root / f".{blob.hex}.partial"
-        with locked(partial.with_suffix(".lock")):
+        with self._naming_a_full_disk(), locked(partial.with_suffix(".lock")):
+            self._create()
             for resuming in (True, False) if partial.exists() else (False,):
                 try:
                     self._receive(blob, source, partial)
@@ -96,6 +110,18 @@ class Layout:
                 else:
                     partial.replace(self._path(blob.digest))
                     return
+
+    @contextmanager
+    def _naming_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise OverlayError(
+                f"Cannot write to {self._root}: {error.strerror}.",
+                "Free some space there or choose another disk, then run again.",
+            ) from error
 
     def _receive(self, blob: Descriptor, source: BlobSource, partial: Path) -> None:
         with partial.open("ab") as file:
@@ -120,7 +146,10 @@ class Layout:
 
     def _index(self) -> Manifest:
         path = self._root / "index.json"
-        index = _read_manifest(path, str(path)) if path.is_file() else _EMPTY
+        document = parse_json(_read_bounded(path) if path.is_file() else _EMPTY.raw, str(path))
+        if document.get("manifests", ()) is None:  # as `umoci init` writes it
+            document["manifests"] = []
+        index = Manifest.parse(compact_json(document), str(path))
         if not index.is_index:
             raise malformed(str(path), "it is not an index")
         return index
@@ -136,9 +165,9 @@ class Layout:
 _EMPTY = index_of([])
 
 
-def _read_manifest(path: Path, what: str) -> Manifest:
+def _read_bounded(path: Path) -> bytes:
     with path.open("rb") as file:
-        return Manifest.parse(file.read(MAX_DOCUMENT_BYTES + 1), what)
+        return file.read(MAX_DOCUMENT_BYTES + 1)
 
 
 def _tag_of(entry: Json) -> str | None:

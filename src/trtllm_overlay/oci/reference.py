@@ -52,7 +52,7 @@ def parse_reference(text: str) -> Reference:
         raise _invalid(text, "the registry is not a host name with an optional port")
     if len(repository) > 255 or not all(map(_PATH_PART.fullmatch, repository.split("/"))):
         raise _invalid(text, "a repository has lower-case letters, digits and separators, and a tag no + or space")
-    if registry == DOCKER_HUB and "/" not in repository:
+    if registry.lower() == DOCKER_HUB and "/" not in repository:
         repository = f"library/{repository}"
     return Reference(registry.lower(), repository, tag, digest or None)
 

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .documents import OCI_MANIFEST, Descriptor, Json, Manifest, index_of, malformed
+from ..errors import OverlayError
+from .documents import MAX_DESCRIPTORS, OCI_MANIFEST, Descriptor, Json, Manifest, index_of, malformed
 from .store import Store, put_document, read_document
 
 EMPTY_CONFIG = "application/vnd.oci.empty.v1+json"
+MAX_ATTACHED_BYTES = 64 << 20
 TITLE = "org.opencontainers.image.title"
 
 
@@ -26,6 +28,10 @@ def attach(store: Store, subject: Descriptor, attachments: Sequence[Attachment])
         listed = list_referrers(store, subject.digest)
         known = {entry["digest"] for entry in listed}
         if new := {entry["digest"]: entry for entry in entries if entry["digest"] not in known}:
+            if len(listed) + len(new) > MAX_DESCRIPTORS:
+                raise OverlayError(
+                    f"{subject.digest} would have more than {MAX_DESCRIPTORS} attachments.", "Delete some of them."
+                )
             store.put_manifest(index_of([*listed, *new.values()]), _fallback_tag(subject.digest))
     return entries
 
@@ -44,7 +50,12 @@ def list_referrers(store: Store, digest: str) -> list[Json]:
 def read_attachments(store: Store, digest: str, artifact_type: str) -> list[bytes]:
     entries = (entry for entry in list_referrers(store, digest) if entry.get("artifactType") == artifact_type)
     manifests = filter(None, (store.get_manifest(entry["digest"]) for entry in entries))
-    return [read_document(store, layer) for each in manifests if not each.is_index for layer in each.layers]
+    documents, size = [], 0
+    for layer in (layer for each in manifests if not each.is_index for layer in each.layers):
+        if (size := size + layer.size) > MAX_ATTACHED_BYTES:
+            raise malformed(f"The attachments of {digest}", f"they have more than {MAX_ATTACHED_BYTES >> 20} MiB")
+        documents.append(read_document(store, layer))
+    return documents
 
 
 def _push(store: Store, subject: Descriptor, config: Descriptor, attachment: Attachment) -> Json:

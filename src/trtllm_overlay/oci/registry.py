@@ -8,12 +8,24 @@ import httpx
 
 from ..errors import OverlayError
 from ..hashing import digest_of
-from .documents import MANIFEST_TYPES, OCI_INDEX, Descriptor, Json, Manifest, malformed, parse_json
-from .reference import DIGEST, Reference
+from .documents import (
+    MANIFEST_TYPES,
+    MAX_DESCRIPTORS,
+    MAX_DOCUMENT_BYTES,
+    OCI_INDEX,
+    Descriptor,
+    Json,
+    Manifest,
+    malformed,
+    oversized,
+    parse_json,
+)
+from .reference import DIGEST, TAG, Reference
 from .session import Denied, Session
 from .store import BlobSource, CorruptBlob
-from .transport import ATTEMPTS, Unreachable, location_of, pause, resolve_url, unreachable
+from .transport import ATTEMPTS, Unreachable, pause, unreachable
 from .upload import upload_blob
+from .urls import location_of, resolve_url
 
 MAX_PAGES = 1000
 MAX_TAGS = 500_000
@@ -24,6 +36,7 @@ class Registry:
         assert reference.registry
         self.reference = reference.at()
         self._session = Session(reference.registry, reference.repository, push=push)
+        self._unmountable: set[str] = set()
 
     def get_manifest(self, tag_or_digest: str) -> Manifest | None:
         url = self._session.url(f"manifests/{tag_or_digest}")
@@ -48,29 +61,43 @@ class Registry:
     def tags(self) -> list[str]:
         tags: list[str] = []
         for response, body in self._pages("tags/list", "application/json"):
-            if response.status_code == 404:
+            if response.status_code == 404 and not tags:
                 break
             if response.status_code != 200:
                 raise self._session.refused("list the tags", response, body)
             page = parse_json(body, what := f"The tag list of {self.reference}").get("tags") or []
             if not isinstance(page, list) or len(tags) + len(page) > MAX_TAGS:
                 raise malformed(what, f"it is not a list of at most {MAX_TAGS} tags")
-            tags += (tag for tag in page if isinstance(tag, str))
+            tags += (tag for tag in page if isinstance(tag, str) and TAG.fullmatch(tag))
         return tags
 
     def referrers(self, digest: str) -> list[Json] | None:
         entries: list[Json] = []
+        what, size = f"The list of attachments of {digest}", 0
         try:
             for response, body in self._pages(f"referrers/{digest}", OCI_INDEX):
                 if response.status_code != 200 or not response.headers.get("Content-Type", "").startswith(OCI_INDEX):
+                    if entries:
+                        raise self._session.refused("list the attachments", response, body)
                     return None
-                entries += parse_json(body, f"The referrers of {digest}").get("manifests") or []
+                if (size := size + len(body)) > MAX_DOCUMENT_BYTES:
+                    raise oversized(what)
+                page = parse_json(body, what).get("manifests") or []
+                if not isinstance(page, list) or len(entries) + len(page) > MAX_DESCRIPTORS:
+                    raise malformed(what, f"it is not a list of at most {MAX_DESCRIPTORS} manifests")
+                entries += page
         except Denied:
+            if entries:
+                raise
             return None  # some registries answer an endpoint that they do not know with 401 or 403
         return entries
 
     def has_blob(self, blob: Descriptor) -> bool:
-        response, _ = self._session.fetch("HEAD", self._session.url(f"blobs/{blob.digest}"))
+        url = self._session.url(f"blobs/{blob.digest}")
+        response, _ = self._session.fetch("HEAD", url)
+        if response.url != url and response.status_code in (403, 405):  # a signed URL that is good for GET alone
+            response = self._session.open("GET", url)
+            response.close()
         return response.status_code == 200 and response.headers.get("Content-Length", str(blob.size)) == str(blob.size)
 
     def stream_blob(self, blob: Descriptor, offset: int = 0) -> Iterator[bytes]:
@@ -87,6 +114,8 @@ class Registry:
                         fresh = chunk[surplus:] if surplus else chunk
                         surplus -= len(chunk) - len(fresh)
                         offset += len(fresh)
+                        if offset > blob.size:
+                            raise CorruptBlob(blob, self.reference.name, f"it is longer than {blob.size} bytes")
                         if fresh:
                             yield fresh
                     failure: OverlayError = CorruptBlob(blob, self.reference.name, f"it ends after {offset} bytes")
@@ -99,13 +128,15 @@ class Registry:
                 pause(failures)
 
     def mount_blob(self, blob: Descriptor, source: Reference) -> bool:
-        if source.registry != self.reference.registry:
+        if source.registry != self.reference.registry or source.repository in self._unmountable:
             return False
         url = self._session.url("blobs/uploads/").copy_merge_params({"mount": blob.digest, "from": source.repository})
         try:
             response, _ = self._session.fetch("POST", url, body=b"", also_pull=source.repository)
         except (Denied, Unreachable):
-            return False  # Harbor refuses a mount with 401 or 403. https://github.com/goharbor/harbor/issues/17097
+            # Harbor refuses a mount with 401 or 403. https://github.com/goharbor/harbor/issues/17097
+            self._unmountable.add(source.repository)
+            return False
         if response.status_code == 202:
             with suppress(OverlayError):  # the registry opened an upload instead
                 self._session.fetch("DELETE", location_of(response), also_pull=source.repository, attempts=1)

@@ -4,7 +4,7 @@ One PATCH carries the whole blob, as with Docker: several registries refuse more
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import httpx
@@ -13,29 +13,43 @@ from ..errors import OverlayError
 from .documents import Descriptor
 from .session import Session
 from .store import BlobSource
-from .transport import ATTEMPTS, Unreachable, location_of, pause
+from .transport import ATTEMPTS, Unreachable, pause
+from .urls import location_of
 
-# The registry has lost the upload, or disagrees about how much it has.
-_START_AGAIN = (404, 416)
+
+class _Lost(Unreachable):
+    """The registry has lost the upload, or disagrees about how much it has."""
+
+
+class _Refused(OverlayError):
+    """The registry would answer the same request in the same way again."""
 
 
 def upload_blob(session: Session, blob: Descriptor, source: BlobSource, has_arrived: Callable[[], bool]) -> None:
+    """Goes on where the registry says that it stopped, or else from the start, until attempts get no further."""
     location, offset = _begin(session), 0
-    for attempt in range(ATTEMPTS):
+    furthest, failures, may_resume = 0, 0, True
+    while True:
         try:
             if offset < blob.size:
                 location = _send(session, location, blob, source, offset)
-            response, body = session.fetch("PUT", location.copy_merge_params({"digest": blob.digest}), body=b"")
-            _require_success(session, blob, response, body)
-        except Unreachable:
+            _commit(session, location, blob)
+            return
+        except _Refused:
+            if not offset:
+                raise
+            may_resume = False  # it takes no second chunk, or the two parts did not add up
+        except Unreachable as error:
+            may_resume &= not (offset and isinstance(error, _Lost))
+            pause(failures)
             if has_arrived():
                 return  # only the answer was lost
-            if attempt + 1 == ATTEMPTS:
+            if (failures := failures + 1) == ATTEMPTS:
                 raise
-            pause(attempt)
-            location, offset = _received_so_far(session, location, blob) or (_begin(session), 0)
-        else:
-            return
+        received = _received_so_far(session, location, blob) if may_resume else None
+        location, offset = received or (_begin(session), 0)
+        if offset > furthest:
+            furthest, failures = offset, 0
 
 
 def _begin(session: Session) -> httpx.URL:
@@ -49,10 +63,23 @@ def _send(session: Session, location: httpx.URL, blob: Descriptor, source: BlobS
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(blob.size - offset)}
     if offset:
         headers["Content-Range"] = f"{offset}-{blob.size - 1}"
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            yield from source(offset)
+        except Unreachable as error:
+            raise OverlayError(error.cause, error.remedy) from None  # the source has had its own attempts
+
     # A blind retry would append the same bytes again.
-    response, body = session.fetch("PATCH", location, headers, lambda: source(offset), attempts=1)
+    response, body = session.fetch("PATCH", location, headers, chunks, attempts=1)
     _require_success(session, blob, response, body)
     return location_of(response) if "Location" in response.headers else location
+
+
+def _commit(session: Session, location: httpx.URL, blob: Descriptor) -> None:
+    # The query stays as it is, byte for byte: it may be signed.
+    query = b"&".join(filter(None, (location.query, f"digest=sha256%3A{blob.hex}".encode())))
+    _require_success(session, blob, *session.fetch("PUT", location.copy_with(query=query), body=b""))
 
 
 def _received_so_far(session: Session, location: httpx.URL, blob: Descriptor) -> tuple[httpx.URL, int] | None:
@@ -68,4 +95,4 @@ def _received_so_far(session: Session, location: httpx.URL, blob: Descriptor) ->
 def _require_success(session: Session, blob: Descriptor, response: httpx.Response, body: bytes) -> None:
     if not response.is_success:
         error = session.refused(f"store the blob {blob.digest}", response, body)
-        raise Unreachable(error.cause, error.remedy) if response.status_code in _START_AGAIN else error
+        raise (_Lost if response.status_code in (404, 416) else _Refused)(error.cause, error.remedy)
