@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from . import console
+from .errors import OverlayError
 
 
 @contextmanager
@@ -16,7 +17,7 @@ def locked(path: Path, activity: str | None = None) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with path.open("ab") as file:
-            _acquire(file, activity)
+            _acquire(file, path, activity)
             if _still_named(file, path):
                 try:
                     yield
@@ -25,13 +26,19 @@ def locked(path: Path, activity: str | None = None) -> Iterator[None]:
                 return
 
 
-def _acquire(file: BinaryIO, activity: str | None) -> None:
+def _acquire(file: BinaryIO, path: Path, activity: str | None) -> None:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         if activity:
             console.say(f"Waiting for another run that is {activity}")
         fcntl.flock(file, fcntl.LOCK_EX)
+    except OSError as error:
+        path.unlink(missing_ok=True)
+        raise OverlayError(
+            f"Cannot lock files in {path.parent}: {error.strerror}.",
+            "Put TRTLLM_OVERLAY_CACHE and --out on a filesystem with locks, such as a local disk.",
+        ) from error
 
 
 def _still_named(file: BinaryIO, path: Path) -> bool:

@@ -7,22 +7,29 @@ kill, a full disk or a bad sector leaves behind is therefore read again, never t
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from isal.isal_zlib import crc32
 
 from .. import progress
-from ..atomic import write_file
 from ..errors import OverlayError
 from ..locks import locked
 from .documents import Descriptor
 from .layer_index import Entry, LayerIndex, write_index
-from .store import CorruptBlob, Store, stream_file, verified
+from .store import CHUNK_BYTES, CorruptBlob, Store, stream_file, verified
 from .streams import in_background, inflate, matching_diff_id
 from .tar import DamagedTar, TarReader
+
+# A layer's files may add up to the larger of a fixed size and a multiple of the blob's, so that weights fit.
+MAX_LAYER_BYTES, MAX_INFLATION = 64 << 30, 20
+MAX_EXTRACTED_BYTES = 16 << 30
+# SQLite copies a value several times over, so a larger one becomes a file.
+_INLINE_BYTES = 4 << 20
+_MAX_UNASKED_FILES = 16
+_SEAL_FORMAT = 1
 
 _INDEX, _SEAL, _DOWNLOAD = "index.sqlite", "seal.json", "download.partial"
 
@@ -49,6 +56,11 @@ class CachedLayer:
 
     def extract(self, entry: Entry) -> Path:
         """The entry's content as a file in the cache, to be read and not changed."""
+        if entry.size > MAX_EXTRACTED_BYTES:
+            raise OverlayError(
+                f"/{entry.path} has {entry.size} bytes, past the limit of {MAX_EXTRACTED_BYTES >> 30} GiB.",
+                "Check that the base is an undamaged TensorRT-LLM image.",
+            )
         return self._sealed_file(_file_name(entry.position))
 
     def _sealed_file(self, name: str) -> Path:
@@ -61,19 +73,19 @@ class CachedLayer:
     def _is_sound(self, name: str) -> bool:
         try:
             return name in (sealed := self._seal()) and sealed[name] == _checksum(stream_file(self._folder / name))
-        except FileNotFoundError:
+        except OSError:
             return False
 
     def _seal(self) -> dict[str, int]:
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        with suppress(OSError, ValueError, KeyError, TypeError):
             seal = json.loads((self._folder / _SEAL).read_bytes())
-            if seal["diff_id"] == self._diff_id:
+            if seal["format"] == _SEAL_FORMAT and seal["diff_id"] == self._diff_id:
                 return dict(seal["crc32"])
         return {}
 
     def _scan_or_explain(self, wanted: str) -> None:
         download = self._folder / _DOWNLOAD
-        resumed = download.exists()
+        resumed = download.exists() and download.stat().st_size > 0
         try:
             self._scan(wanted)
         except (DamagedTar, CorruptBlob) as error:
@@ -94,40 +106,54 @@ class CachedLayer:
         finally:
             for leftover in self._folder.glob("*.new"):
                 leftover.unlink()
-        download.unlink(missing_ok=True)
 
     def _scan(self, wanted: str) -> None:
-        checksums = {}
+        checksums: dict[str, int] = {}
 
         def collect(position: int, path: bytes, size: int, archive: TarReader) -> bytes | None:
-            if self._interest.in_index(path, size):
-                return b"".join(archive.content())
-            if self._interest.on_disk(path, size) or (wanted != _INDEX and wanted == _file_name(position)):
-                name = _file_name(position)
-                checksums[name] = _checksum(_written_to(self._folder / f"{name}.new", "wb", archive.content()))
-            return None
+            name, in_index = _file_name(position), self._interest.in_index(path, size)
+            inline = in_index and size <= _INLINE_BYTES
+            on_disk = not inline and (in_index or self._interest.on_disk(path, size))
+            if name == wanted or (on_disk and size <= MAX_EXTRACTED_BYTES and len(checksums) < _MAX_UNASKED_FILES):
+                with (kept := self._new(name)).open("wb") as file:
+                    checksums[name] = _checksum(_written_to(file, archive.content()))
+                return kept.read_bytes() if inline else None
+            return b"".join(archive.content()) if inline else None
 
-        (index := self._folder / f"{_INDEX}.new").unlink(missing_ok=True)
-        with progress.transfer(f"Reading layer {self._blob.hex[:12]}", self._blob.size) as advance:
-            download = verified(self._download(advance), self._blob, self._store.reference.name)
+        (index := self._new(_INDEX)).unlink(missing_ok=True)
+        with ExitStack() as stack:
+            advance = stack.enter_context(progress.transfer(f"Reading layer {self._blob.hex[:12]}", self._blob.size))
+            # Opened and closed here, so that a download thread that outlives a failure cannot write on.
+            partial = stack.enter_context(self._partial()) if self._store.reference.registry else None
+            download = verified(self._download(partial, advance), self._blob, self._store.reference.name)
             # Only the thread that reads a stream may close it; the inner one closes when that thread drops it.
             with closing(in_background(matching_diff_id(inflate(in_background(download)), self._diff_id))) as inflated:
-                write_index(index, TarReader(inflated), collect)
-        checksums[_INDEX] = _checksum(stream_file(index))
-        for name in checksums:
-            (self._folder / f"{name}.new").replace(self._folder / name)
-        seal = {"diff_id": self._diff_id, "crc32": self._seal() | checksums}
-        write_file(self._folder / _SEAL, json.dumps(seal).encode())
+                write_index(index, TarReader(inflated, max(MAX_LAYER_BYTES, MAX_INFLATION * self._blob.size)), collect)
+        # Before the seal: after it, no later run would come here to remove the download.
+        (self._folder / _DOWNLOAD).unlink(missing_ok=True)
+        self._commit(checksums | {_INDEX: _checksum(stream_file(index))})
 
-    def _download(self, advance: progress.Advance) -> Iterator[bytes]:
-        """The blob. What a registry sends is kept until the layer is sealed, so that the next run can resume."""
-        partial, offset = self._folder / _DOWNLOAD, 0
-        for chunk in stream_file(partial) if partial.exists() else ():
-            offset += len(chunk)
+    def _commit(self, checksums: dict[str, int]) -> None:
+        seal = {"format": _SEAL_FORMAT, "diff_id": self._diff_id, "crc32": self._seal() | checksums}
+        self._new(_SEAL).write_text(json.dumps(seal))
+        for name in (*checksums, _SEAL):
+            self._new(name).replace(self._folder / name)
+
+    def _new(self, name: str) -> Path:
+        return self._folder / f"{name}.new"
+
+    def _partial(self) -> BinaryIO:
+        file = (self._folder / _DOWNLOAD).open("a+b")
+        file.seek(0)
+        return file
+
+    def _download(self, partial: BinaryIO | None, advance: progress.Advance) -> Iterator[bytes]:
+        """The blob. What a registry sends is kept until the layer is read, so that the next run can resume."""
+        while partial and (chunk := partial.read(CHUNK_BYTES)):
             advance(len(chunk))
             yield chunk
-        chunks = self._store.stream_blob(self._blob, offset)
-        for chunk in _written_to(partial, "ab", chunks) if self._store.reference.registry else chunks:
+        chunks = self._store.stream_blob(self._blob, partial.tell() if partial else 0)
+        for chunk in _written_to(partial, chunks) if partial else chunks:
             advance(len(chunk))
             yield chunk
 
@@ -136,11 +162,10 @@ def _file_name(position: int) -> str:
     return f"{position}.file"
 
 
-def _written_to(path: Path, mode: str, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    with path.open(mode) as file:
-        for chunk in chunks:
-            file.write(chunk)
-            yield chunk
+def _written_to(file: BinaryIO, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        file.write(chunk)
+        yield chunk
 
 
 def _checksum(chunks: Iterable[bytes | memoryview]) -> int:

@@ -3,16 +3,22 @@
 import json
 import posixpath
 import sqlite3
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..errors import OverlayError
 from .tar import FILE, FOLDER, HARDLINK, DamagedTar, Member, TarReader
 
 MAX_ENTRIES = 1_000_000
-MAX_INDEX_BYTES = 2 << 30
+MAX_INDEX_BYTES = 1 << 30
+MAX_PATH_DEPTH = 128
+# What one question may bring into memory.
+MAX_ANSWER_ENTRIES = 50_000
+MAX_ANSWER_BYTES = 16 << 20
 _BATCH_BYTES = 4 << 20
 
 # A folder that the layer has no entry for, though it has entries below it.
@@ -49,31 +55,42 @@ class LayerIndex:
     def __init__(self, file: Path) -> None:
         # Immutable: no locks, which network filesystems may lack.
         self._database = sqlite3.connect(f"{file.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
+        weakref.finalize(self, self._database.close)
         self._database.execute("PRAGMA cache_size = -512")
 
     def at(self, path: str) -> list[Entry]:
         """Every entry for this path, in the layer's order."""
         parent, _, name = _encode(path).rpartition(b"/")
-        return self._select("parent = ? AND name = ?", parent, name)
+        return self._select(f"for /{path}", "parent = ? AND name = ?", parent, name)
 
     def children(self, folder: str) -> list[str]:
         rows = self._database.execute("SELECT DISTINCT name FROM entries WHERE parent = ?", (_encode(folder),))
-        return [_decode(name) for (name,) in rows if name]
+        return [_decode(name) for (name,) in _bounded(rows, f"in /{folder}") if name]
 
     def named(self, prefix: str) -> list[Entry]:
         """The entries, in any folder, whose name starts so."""
-        return self._select("substr(name, 1, ?) = ?", len(_encode(prefix)), _encode(prefix))
+        return self._select(f"named {prefix}*", "substr(name, 1, ?) = ?", len(_encode(prefix)), _encode(prefix))
 
     def content(self, entry: Entry) -> bytes | None:
         row = self._database.execute("SELECT content FROM contents WHERE position = ?", (entry.position,)).fetchone()
         return row[0] if row else None
 
-    def __del__(self) -> None:
-        self._database.close()
+    def _select(self, what: str, condition: str, *values: object) -> list[Entry]:
+        rows = self._database.execute(f"SELECT {_COLUMNS} FROM entries WHERE {condition} ORDER BY rowid", values)
+        return list(map(_entry, _bounded(rows, what)))
 
-    def _select(self, condition: str, *values: object) -> list[Entry]:
-        rows = self._database.execute(f"SELECT {_COLUMNS} FROM entries WHERE {condition} ORDER BY position", values)
-        return list(map(_entry, rows))
+
+def _bounded(rows: sqlite3.Cursor, what: str) -> Iterator[tuple[Any, ...]]:
+    size = 0
+    for count, row in enumerate(rows, 1):
+        size += sum(len(value) for value in row if isinstance(value, bytes | str))
+        if count > MAX_ANSWER_ENTRIES or size > MAX_ANSWER_BYTES:
+            raise OverlayError(
+                f"A layer's entries {what[:200]} are past the limit of {MAX_ANSWER_ENTRIES} entries "
+                f"or {MAX_ANSWER_BYTES >> 20} MiB of names and attributes.",
+                "Check that the base is an undamaged TensorRT-LLM image.",
+            )
+        yield row
 
 
 def write_index(file: Path, archive: TarReader, collect: Collect) -> None:
@@ -115,7 +132,7 @@ def _rows(archive: TarReader, collect: Collect) -> Iterator[Row]:
         elif name.startswith(b".wh."):
             kind, name = WHITEOUT, name[4:]
             if name in (b"", b".", b".."):
-                raise DamagedTar(f"the whiteout {_decode(path)!r} escapes its folder")
+                raise DamagedTar(f"the whiteout {_decode(path)[:200]!r} escapes its folder")
         elif kind == FOLDER:
             folders.add(hash(path))
         elif hash(path) in folders:
@@ -147,21 +164,39 @@ def _inside_root(name: bytes) -> bytes:
     path = posixpath.normpath(name.lstrip(b"/"))
     if path == b".." or path.startswith(b"../"):
         raise DamagedTar(f"the path {_decode(name)[:200]!r} escapes the image's root")
+    if len(path) > MAX_PATH_DEPTH and path.count(b"/") >= MAX_PATH_DEPTH:
+        raise DamagedTar(f"the path {_decode(name)[:200]!r} is past the limit of {MAX_PATH_DEPTH} levels")
     return b"" if path == b"." else path
 
 
 def _refuse_writes_through_links(database: sqlite3.Connection) -> None:
     """An entry below the layer's own symlink lands elsewhere. No builder writes that; attacks do."""
-    found = database.execute(f"""
-        SELECT parent, name FROM (
-            SELECT parent, name, kind, lag(kind) OVER (PARTITION BY parent, name ORDER BY position) AS before
+    suspects = database.execute(f"""
+        SELECT parent, name, since, rowid FROM (
+            SELECT parent, name, kind, rowid, lag(kind) OVER same_path AS before, lag(rowid) OVER same_path AS since
             FROM entries
             WHERE kind NOT IN ('{WHITEOUT}', '{OPAQUE}')
                 AND (parent, name) IN (SELECT parent, name FROM entries WHERE kind = '{IMPLIED}')
+            WINDOW same_path AS (PARTITION BY parent, name ORDER BY rowid)
         ) WHERE kind = '{IMPLIED}' AND before NOT IN ('{FOLDER}', '{IMPLIED}')
-    """).fetchone()
-    if found:
-        raise DamagedTar(f"it writes through {_decode(posixpath.join(*found))[:200]!r}, which is a link or a file")
+    """)
+    for parent, name, since, until in suspects:
+        if not _was_replaced(database, parent, since, until):
+            path = _decode(posixpath.join(parent, name))
+            raise DamagedTar(f"it writes through {path[:200]!r}, which is a link or a file")
+
+
+def _was_replaced(database: sqlite3.Connection, folder: bytes, since: int, until: int) -> bool:
+    """Whether a file or a link took the place of this folder, or of one above it, between two rows."""
+    query = f"""
+        SELECT 1 FROM entries WHERE parent = ? AND name = ? AND rowid BETWEEN ? AND ?
+            AND kind NOT IN ('{FOLDER}', '{IMPLIED}', '{WHITEOUT}', '{OPAQUE}')
+    """
+    while folder:
+        folder, _, name = folder.rpartition(b"/")
+        if database.execute(query, (folder, name, since, until)).fetchone():
+            return True
+    return False
 
 
 def _xattrs(member: Member) -> str | None:

@@ -1,21 +1,46 @@
 """Turn a compressed layer into its tar stream, with download, hashing and inflating side by side."""
 
 import hashlib
-import io
 import itertools
 import queue
+import re
+import sys
 import threading
-from collections.abc import Generator, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Protocol
+
+from isal import igzip_lib
 
 from .store import CHUNK_BYTES
 from .tar import DamagedTar
 
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 QUEUED_CHUNKS = 8
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+# 128 MiB, the most that the `zstd` program accepts unasked. The window is held in memory.
+MAX_ZSTD_WINDOW_LOG = 27
+# What is left of the input is copied at the end of each gzip member or zstd frame, and a layer may have one a file.
+_FEED_BYTES = 256 << 10
+_GZIP = re.compile(rb"\x1f\x8b\x08")
+_ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
+
+
+class _Decompressor(Protocol):
+    """Reads one gzip member or one zstd frame."""
+
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def needs_input(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes: ...
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
 
 
 def in_background(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
@@ -49,12 +74,15 @@ def inflate(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """By content, as Docker does: media types are often wrong. No piece is larger than a chunk."""
     chunks = iter(chunks)
     start = b""
-    while len(start) < len(_ZSTD) and (chunk := next(chunks, None)) is not None:
+    while len(start) < 4 and (chunk := next(chunks, None)) is not None:
         start += chunk
     chunks = itertools.chain([start], chunks)
-    if start.startswith(_GZIP):
-        return _gunzip(chunks)
-    return _unzstd(chunks) if start.startswith(_ZSTD) else chunks
+    if _GZIP.match(start):
+        return _decompress(chunks, lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP))
+    if _ZSTD.match(start):
+        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: MAX_ZSTD_WINDOW_LOG}
+        return _decompress(chunks, lambda: zstd.ZstdDecompressor(options=options))
+    return chunks
 
 
 def matching_diff_id(chunks: Iterable[bytes], diff_id: str) -> Iterator[bytes]:
@@ -66,43 +94,16 @@ def matching_diff_id(chunks: Iterable[bytes], diff_id: str) -> Iterator[bytes]:
         raise DamagedTar("its content does not match the diff_id in the image's config")
 
 
-def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    from isal import igzip_lib
-
+def _decompress(chunks: Iterator[bytes], begin: Callable[[], _Decompressor]) -> Iterator[bytes]:
     member = None
     try:
-        for chunk in chunks:
-            while chunk or (member and not member.needs_input):
-                member = member or igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-                yield member.decompress(chunk, CHUNK_BYTES)
-                chunk, member = (member.unused_data, None) if member.eof else (b"", member)
-    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub is wrong
+        for data in (chunk[at : at + _FEED_BYTES] for chunk in chunks for at in range(0, len(chunk), _FEED_BYTES)):
+            while data or (member and not member.needs_input):
+                member = member or begin()
+                if piece := member.decompress(data, CHUNK_BYTES):
+                    yield piece
+                data, member = (member.unused_data, None) if member.eof else (b"", member)
+    except (igzip_lib.IsalError, zstd.ZstdError) as error:  # type: ignore[misc]  # isal's stub is wrong
         raise DamagedTar(f"it cannot be inflated ({error})") from error
     if member:
-        raise DamagedTar("its gzip stream ends early")
-
-
-def _unzstd(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    import zstandard
-
-    source = io.BufferedReader(_ChunkFile(chunks))
-    try:
-        reader = zstandard.ZstdDecompressor().stream_reader(source, CHUNK_BYTES, read_across_frames=True)
-        yield from iter(lambda: reader.read(CHUNK_BYTES), b"")
-    except zstandard.ZstdError as error:
-        raise DamagedTar(f"it cannot be inflated ({error})") from error
-
-
-class _ChunkFile(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        target = memoryview(buffer)
-        count = min(len(target), len(self._rest))
-        target[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
+        raise DamagedTar("its compressed stream ends early")

@@ -11,10 +11,13 @@ from zlib import adler32
 
 BLOCK = 512
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
+MAX_ALL_EXTENDED_BYTES = 256 << 20
+MAX_PAX_RECORDS = 4_000_000
 MAX_PATH_BYTES = 4096
+MAX_TRAILING_BYTES = 16 << 20
 
-FILE, FOLDER, SYMLINK, HARDLINK, OTHER = "file", "folder", "symlink", "hardlink", "other"
-_KINDS = {b"0": FILE, b"\0": FILE, b"7": FILE, b"1": HARDLINK, b"2": SYMLINK, b"5": FOLDER}
+FILE, FOLDER, SYMLINK, HARDLINK, SPARSE, OTHER = "file", "folder", "symlink", "hardlink", "sparse", "other"
+_KINDS = {b"0": FILE, b"\0": FILE, b"7": FILE, b"1": HARDLINK, b"2": SYMLINK, b"5": FOLDER, b"S": SPARSE}
 _WITHOUT_CONTENT = (b"1", b"2", b"3", b"4", b"5", b"6")
 _HEADER = struct.Struct("100s8s8s8s12s12s8sc100s8s80x155s12x")
 _END = bytes(BLOCK)
@@ -40,58 +43,97 @@ class Member(NamedTuple):
 class TarReader:
     """Iterate for the members; `content()` gives the bytes of the one just yielded."""
 
-    def __init__(self, chunks: Iterable[bytes]) -> None:
+    def __init__(self, chunks: Iterable[bytes], max_bytes: int = 1 << 62) -> None:
+        """`max_bytes` bounds the sum of the members' sizes, so a bomb is refused by its header, before it inflates."""
         self._chunks = iter(chunks)
         self._chunk = memoryview(b"")
-        self._at = 0
-        self._unread = 0
+        self._at = self._unread = 0
+        self._max_bytes = max_bytes
+        self._all_extended_bytes = self._pax_records = 0
 
     def __iter__(self) -> Iterator[Member]:
-        extended: dict[bytes, bytes] = {}
-        extended_bytes = 0
+        extensions: dict[bytes, bytes] = {}
+        total = 0
         while (header := self._header()) is not None:
             name, mode, uid, gid, size, mtime, checksum, flag, link, magic, prefix = _HEADER.unpack(header)
             _verify_checksum(header, checksum)
             size = _number(size)
             if flag in b"xgLK":
-                extended_bytes += BLOCK + size
-                if extended_bytes > MAX_EXTENDED_HEADER_BYTES:
-                    raise DamagedTar(f"an extended header is larger than {MAX_EXTENDED_HEADER_BYTES >> 20} MiB")
-                extended |= _extension(flag, b"".join(self._take(size)))
+                extensions[flag] = self._extension(size, repeated=flag in extensions)
+                if flag == b"g":  # container runtimes ignore a global header, and whatever led up to it
+                    extensions = {}
             else:
                 name, link, kind, xattrs = _text(name), _text(link), _KINDS.get(flag, OTHER), {}
                 if prefix[0] and magic.startswith(b"ustar\0"):
                     name = _text(prefix) + b"/" + name
                 numbers = _number(uid), _number(gid), _number(mtime, signed=True), size
-                if extended:
+                if extensions:
+                    extended, extensions = self._records(extensions), {}
                     name, link = extended.get(b"path") or name, extended.get(b"linkpath") or link
                     numbers = _extended_numbers(extended, numbers)
                     xattrs = {key.removeprefix(_XATTR): extended[key] for key in extended if key.startswith(_XATTR)}
-                    if any(key.startswith(b"GNU.sparse.") for key in extended):
-                        name, kind = extended.get(b"GNU.sparse.name", name), OTHER
+                    if b"GNU.sparse.major" in extended or b"GNU.sparse.numblocks" in extended:
+                        name, kind = extended.get(b"GNU.sparse.name", name), SPARSE
                     if max(len(name), len(link)) > MAX_PATH_BYTES or b"\0" in name + link:
                         raise DamagedTar(f"a path is longer than {MAX_PATH_BYTES} bytes or holds a NUL")
-                    extended, extended_bytes = {}, 0
                 if flag == b"S":
                     self._skip_sparse_map(header)
-                kind = FOLDER if flag == b"\0" and name.endswith(b"/") else kind
+                elif flag == b"\0" and name.endswith(b"/"):
+                    flag, kind = b"5", FOLDER
                 size = self._unread = 0 if flag in _WITHOUT_CONTENT else numbers[3]
+                if (total := total + size) > self._max_bytes:
+                    raise DamagedTar(f"its files are past the limit of {self._max_bytes >> 30} GiB")
                 yield Member(name, kind, _number(mode) & 0o7777, *numbers[:3], size, link, xattrs)
                 self._skip(self._unread)
             self._skip(-size % BLOCK, may_end=True)
-        for _ in self._chunks:  # the digests are checked when the stream ends
-            pass
+        self._read_to_the_end()
 
     def content(self) -> Iterator[memoryview]:
-        size, self._unread = self._unread, 0
-        return self._take(size)
+        for piece in self._take(self._unread):
+            self._unread -= len(piece)
+            yield piece
+
+    def _extension(self, size: int, *, repeated: bool) -> bytes:
+        self._count_extended(size)
+        if size > MAX_EXTENDED_HEADER_BYTES:
+            raise DamagedTar(f"an extended header is larger than {MAX_EXTENDED_HEADER_BYTES >> 20} MiB")
+        if repeated:  # readers disagree on which one counts
+            raise DamagedTar("an entry has the same kind of extended header twice")
+        return b"".join(self._take(size))
+
+    def _count_extended(self, size: int) -> None:
+        self._all_extended_bytes += max(size, 128)
+        if self._all_extended_bytes > MAX_ALL_EXTENDED_BYTES:
+            raise DamagedTar(f"its extended headers are past the limit of {MAX_ALL_EXTENDED_BYTES >> 20} MiB")
+
+    def _records(self, extensions: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """As in Go's reader, which container runtimes use, GNU's long names win over PAX's."""
+        pax = extensions.get(b"x", b"")
+        self._pax_records += pax.count(b"=")
+        if self._pax_records > MAX_PAX_RECORDS:
+            raise DamagedTar(f"it is past the limit of {MAX_PAX_RECORDS} PAX records")
+        records = _pax_records(pax)
+        for flag, key in ((b"L", b"path"), (b"K", b"linkpath")):
+            if flag in extensions and (text := _text(extensions[flag])):
+                records[key] = text
+        return records
+
+    def _read_to_the_end(self) -> None:
+        """The digests are checked when the stream ends."""
+        self._skip(MAX_TRAILING_BYTES, may_end=True)
+        if self._at < len(self._chunk) or self._next_chunk():
+            raise DamagedTar(f"more than {MAX_TRAILING_BYTES >> 20} MiB follow the end of the archive")
 
     def _header(self) -> bytes | None:
         # Some writers leave out the blocks that mark the end.
         if self._at == len(self._chunk) and not self._next_chunk():
             return None
         header = b"".join(self._take(BLOCK))
-        return None if header == _END else header
+        if header != _END:
+            return header
+        if (self._at < len(self._chunk) or self._next_chunk()) and any(b"".join(self._take(BLOCK))):
+            raise DamagedTar("a tar header is blank")
+        return None
 
     def _take(self, count: int) -> Iterator[memoryview]:
         while count:
@@ -114,6 +156,7 @@ class TarReader:
     def _skip_sparse_map(self, header: bytes) -> None:
         more = header[482]
         while more:
+            self._count_extended(BLOCK)
             more = b"".join(self._take(BLOCK))[504]
 
     def _next_chunk(self) -> bool:
@@ -124,7 +167,9 @@ class TarReader:
 def _verify_checksum(header: bytes, field: bytes) -> None:
     # The low half of Adler-32 is one more than the sum of up to 256 bytes, and is much quicker than sum().
     total = (adler32(header[:256]) & 0xFFFF) + (adler32(header[256:]) & 0xFFFF) - 2
-    if _number(field) != total - sum(field) + 8 * ord(" "):
+    total += 8 * ord(" ") - sum(field)
+    # Old writers add the bytes up as signed numbers.
+    if (stated := _number(field)) != total and stated != total - 256 * sum(byte > 127 for byte in header):
         raise DamagedTar("a tar header has a wrong checksum")
 
 
@@ -160,11 +205,9 @@ def _extended_numbers(extended: dict[bytes, bytes], plain: tuple[int, ...]) -> t
     return uid, gid, mtime, size
 
 
-def _extension(flag: bytes, data: bytes) -> dict[bytes, bytes]:
-    if flag in b"LK":
-        return {b"path" if flag == b"L" else b"linkpath": _text(data)}
+def _pax_records(data: bytes) -> dict[bytes, bytes]:
     records, at = {}, 0
-    while flag == b"x" and at < len(data):  # container runtimes ignore global headers
+    while at < len(data):
         digits = data[at : at + 8].partition(b" ")[0]
         end = at + int(digits) if digits.isdigit() else 0
         key, equals, value = data[at + len(digits) + 1 : end].partition(b"=")
