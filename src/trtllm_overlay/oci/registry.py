@@ -29,6 +29,8 @@ from .urls import location_of, resolve_url
 
 MAX_PAGES = 1000
 MAX_TAGS = 500_000
+# docker-registry loses sight of a blob for a moment while another client pushes the same one.
+UNKNOWN_BLOB_ATTEMPTS = 4
 
 
 class Registry:
@@ -54,7 +56,12 @@ class Registry:
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         url = self._session.url(f"manifests/{tag or manifest.digest}")
-        response, body = self._session.fetch("PUT", url, {"Content-Type": manifest.media_type}, manifest.raw)
+        for attempt in range(UNKNOWN_BLOB_ATTEMPTS):
+            if attempt:
+                pause(attempt - 1)
+            response, body = self._session.fetch("PUT", url, {"Content-Type": manifest.media_type}, manifest.raw)
+            if response.is_success or b"BLOB_UNKNOWN" not in body:
+                break
         if not response.is_success:
             raise self._session.refused(f"store the manifest {tag or manifest.digest}", response, body)
 
