@@ -1,4 +1,7 @@
+import base64
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,6 +32,17 @@ def standin_base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("standin") / "base"
     write_base(folder)
     return f"oci:{folder}"
+
+
+@pytest.fixture
+def logged_in(secure_registry, tmp_path, monkeypatch):
+    """A Docker config folder with the secure registry's password and CA."""
+    folder = tmp_path / "docker-config"
+    shutil.copytree(secure_registry.ca_file.parent, folder / "certs.d" / secure_registry.host)
+    auth = base64.b64encode(f"{secure_registry.user}:{secure_registry.password}".encode()).decode()
+    (folder / "config.json").write_text(json.dumps({"auths": {secure_registry.host: {"auth": auth}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(folder))
+    return folder
 
 
 @pytest.fixture

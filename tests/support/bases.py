@@ -60,3 +60,8 @@ def snapshot(root):
                 content = None if os.path.isdir(path) else Path(path).read_bytes()
             found["/" + os.path.relpath(path, root)] = (status.st_mode, status.st_uid, status.st_gid, content)
     return found
+
+
+def differences(before, after):
+    """The paths at which two snapshots differ."""
+    return {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}

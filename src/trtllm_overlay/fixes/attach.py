@@ -23,13 +23,14 @@ def attach(content: bytes, fix: Fix, symbol: str) -> bytes:
     parsed = source.Source(lambda _: content)
     target, outermost = parsed.find("", symbol), parsed.find("", symbol.partition(".")[0])
     assert target and outermost, "only a fix that fits is attached"
-    lines = content.splitlines(keepends=True)
+    bom = _bom(content)
+    lines = content.removeprefix(bom).splitlines(keepends=True)
     definition = lines[target.line - 1]
     indent = definition[: len(definition) - len(definition.lstrip())]
     hook_import = f"from tensorrt_llm._overlay.fixes.{fix.folder}.hook import hook as _overlay_{fix.folder}"
     lines.insert(target.line - 1, _line(indent + _decorator(fix), content))
     lines.insert(_first_line(outermost.node) - 1, _line(hook_import.encode(), content))
-    return b"".join(lines)
+    return bom + b"".join(lines)
 
 
 def with_notice(content: bytes) -> bytes:

@@ -65,6 +65,8 @@ def derive(store: Store, root: Manifest, image: Image, recipe: Recipe, work: Pat
     version = _installed_version(installation, recipe.release, image.platform)
     installation, stock_wheels = find_wheels(installation, origin.image, version)
     changes = compute_changes(installation, recipe.selection)
+    if (deeper := installation.reaching(changes.originals)) != installation:
+        installation, changes = deeper, compute_changes(deeper, recipe.selection)
 
     wheel = None
     if recipe.needs_wheel and stock_wheels:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -66,6 +66,12 @@ class Installation:
         # A recorded file, or a link's target, may lie in a layer further down.
         is_link = self.view.lstat(absolute) and not self.view.lstat(self.view.realpath(absolute))
         return self.whole.file(absolute) if is_link or path in self._recorded else None
+
+    def reaching(self, paths: Iterable[str]) -> "Installation":
+        """With a view deep enough to show what lies beside these files."""
+        depths = [node.depth for path in paths if (node := self.node(path))]
+        deepest = max([self.view.depths[-1], *depths])
+        return replace(self, view=self.whole.top(self.whole.depths.index(deepest) + 1))
 
     @cached_property
     def _recorded(self) -> frozenset[str]:

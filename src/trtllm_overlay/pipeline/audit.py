@@ -23,15 +23,11 @@ from .gate import recorded_verdicts
 @dataclass(frozen=True)
 class PlatformAudit:
     base_plus_one_layer: bool
-    # None where it could not be tried.
+    # None where it was not tried: only the version that made an image can build it again.
     reproduced: bool | None
     detail: str
     base_digest: str | None = None
     base_is_pinned: bool = False
-
-    @property
-    def passed(self) -> bool:
-        return self.base_plus_one_layer and self.reproduced is True
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,12 @@ class Audit:
 
     @property
     def passed(self) -> bool:
-        return all(each.passed for each in self.platforms.values()) and self.index_reproduced is not False
+        return not self.failed and all(each.reproduced for each in self.platforms.values())
+
+    @property
+    def failed(self) -> bool:
+        wrong = (not each.base_plus_one_layer or each.reproduced is False for each in self.platforms.values())
+        return any(wrong) or self.index_reproduced is False
 
     def to_json(self) -> Json:
         return {"passed": self.passed, **asdict(self)}
@@ -81,7 +82,7 @@ def _audit_image(published: Base, image: Image, work: Path) -> tuple[PlatformAud
         # The base's layers are the image's lower ones, so this store has them.
         derived = derive(published.store, lineage.origin.root, lineage.origin.image, recipe, work)
     except OverlayError as error:
-        return result(True, None, f"it is its base plus one layer, but building again failed: {error.cause}"), None
+        return result(True, False, f"it is its base plus one layer, but building again failed: {error.cause}"), None
     if derived.image.manifest.digest != image.manifest.digest:
         return result(True, False, f"building again gives another digest, {derived.image.manifest.digest}"), derived
     return result(True, True, "it is its base plus one layer, and building again gives the same digest"), derived

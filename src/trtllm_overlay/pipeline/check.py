@@ -64,7 +64,7 @@ class Check:
             return OverlayError(f"Does not fit: {', '.join(drifted)}.", f"Use another base, or build with {skips}")
         if unproved := sorted({proof.fix for each in self.packages for proof in each.proofs if not proof.passed}):
             return OverlayError(f"Not proved: {', '.join(unproved)}.", "Do not rely on that; its entry says why.")
-        if self.audit and not self.audit.passed:
+        if self.audit and self.audit.failed:
             return OverlayError(
                 "The audit did not confirm this image.", "Its entry says why; build it again if in doubt."
             )

@@ -56,4 +56,5 @@ def _describe_audit(audit: "Audit") -> str:
     rows.append(["smoke tests", _VERIFICATION.get(tuple(audit.verification), ", ".join(audit.verification))])
     bases = {each.base_digest: each.base_is_pinned for each in audit.platforms.values() if each.base_digest}
     named = [f"  its base is {'' if pinned else 'not '}a pinned release:\n    {base}" for base, pinned in bases.items()]
-    return "\n".join([f"Audit: {'confirmed' if audit.passed else 'NOT confirmed'}", console.table(rows, 2), *named])
+    verdict = "confirmed" if audit.passed else "FAILED" if audit.failed else "only partly confirmed"
+    return "\n".join([f"Audit: {verdict}", console.table(rows, 2), *named])

@@ -1,0 +1,140 @@
+"""Attachments and signatures, judged by oras, cosign and the formats' own validators."""
+
+import json
+import os
+import socket
+
+import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+from google.protobuf import json_format
+from in_toto_attestation.predicates.provenance.v1.provenance_pb2 import Provenance
+from in_toto_attestation.v1 import statement_pb2
+from in_toto_attestation.v1.resource_descriptor import ResourceDescriptor
+from in_toto_attestation.v1.statement import Statement
+
+from support.bases import RC, push_base
+from support.builds import LOGGER_DIFF, options, release_unverified, run, write_report
+from support.components import REPOSITORY, need
+from trtllm_overlay.errors import OverlayError
+from trtllm_overlay.hashing import sha256_hex
+from trtllm_overlay.pipeline.build import build
+from trtllm_overlay.pipeline.publish import PublishOptions, publish
+from trtllm_overlay.standin.package import package_files
+
+LINEAR = "tensorrt_llm/_torch/modules/linear.py"
+
+
+@pytest.fixture
+def attached(standin_base, registry, tmp_path):
+    """What was published twice, and the files that oras then finds attached to its tag."""
+    chosen = options(push_base(f"{standin_base}:{RC}", registry), tmp_path, diffs=[LOGGER_DIFF])
+    reports = [write_report(tmp_path, each) for each in build(chosen).platforms]
+    to = f"{registry.host}/team/trtllm"
+    for _ in range(2):
+        published = publish(chosen, PublishOptions(to, reports))
+    found = json.loads(run("oras", "discover", "--plain-http", "--format=json", f"{to}:{RC}").stdout)
+    entries = found.get("manifests") or found["referrers"]
+    for entry in entries:
+        run("oras", "pull", "--plain-http", "--output", tmp_path / "attached", f"{to}@{entry['digest']}")
+    files = {path.name: path.read_text() for path in (tmp_path / "attached").iterdir()}
+    assert len(files) == len(entries)
+    return published, files
+
+
+def test_oras_lists_each_document_once(attached):
+    _, files = attached
+    per_platform = [
+        name.format(each) for each in ("amd64", "arm64") for name in ("sbom-linux-{}.cdx.json", "smoke-linux-{}.json")
+    ]
+    assert files.keys() == {"provenance.intoto.json", "verification.json", *per_platform}
+
+
+def test_the_provenance_is_valid_and_tells_what_was_built_from_what(attached):
+    published, files = attached
+    Statement.copy_from_pb(json_format.Parse(files["provenance.intoto.json"], statement_pb2.Statement())).validate()
+    statement = json.loads(files["provenance.intoto.json"])
+    parsed = json_format.ParseDict(statement["predicate"], Provenance())
+    for dependency in parsed.build_definition.resolved_dependencies:
+        ResourceDescriptor.copy_from_pb(dependency).validate()
+
+    assert statement["subject"][0]["digest"]["sha256"] == published.build.root.descriptor.hex
+    definition = statement["predicate"]["buildDefinition"]
+    digests = [each["digest"] for each in definition["resolvedDependencies"]]
+    assert digests == [
+        {"sha256": published.build.base.root.descriptor.hex},
+        {"gitCommit": run("git", "rev-parse", "HEAD", cwd=REPOSITORY).stdout.strip()},
+        {"sha256": sha256_hex(LOGGER_DIFF)},
+    ]
+    assert definition["internalParameters"]["files"]["linux/amd64"][LINEAR] == {
+        "before": sha256_hex(package_files(RC)[LINEAR]),
+        "after": sha256_hex(published.build.platforms[0].changes.written[LINEAR]),
+    }
+
+
+def test_the_cyclonedx_document_is_valid_and_has_the_pedigree(attached):
+    published, files = attached
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(files["sbom-linux-amd64.cdx.json"]) is None
+    [package] = json.loads(files["sbom-linux-amd64.cdx.json"])["components"]
+    assert package["hashes"][0]["content"] == published.build.platforms[0].wheel.sha256
+    assert [each["purl"] for each in package["pedigree"]["ancestors"]] == [f"pkg:pypi/tensorrt-llm@{RC}"]
+    *fixes, own = package["pedigree"]["patches"]
+    assert [each["resolves"][0]["name"] for each in fixes] == list(published.build.states)
+    assert 'logger.setLevel("INFO")' in own["diff"]["text"]["content"]
+
+
+@pytest.fixture
+def keys(tmp_path, monkeypatch):
+    """Two key pairs. Any request that leaves loopback goes to a socket of ours, and fails the test."""
+    monkeypatch.setenv("PATH", f"{os.path.dirname(need('cosign'))}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("COSIGN_PASSWORD", "key-password")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as trap:
+        for name in ("HTTPS_PROXY", "HTTP_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{trap.getsockname()[1]}")
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("ours", "other"):
+            run("cosign", "generate-key-pair", f"--output-key-prefix={tmp_path / name}")
+        yield tmp_path
+        trap.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            trap.accept()
+
+
+def verifies(key, image, *flags):
+    return not run("cosign", "verify", f"--key={key}", "--insecure-ignore-tlog", *flags, image, check=False).returncode
+
+
+def test_cosign_verifies_with_our_key_and_no_other(standin_base, registry, keys, tmp_path):
+    to = f"{registry.host}/team/trtllm"
+    published = release_unverified(options(standin_base, tmp_path), to, sign_key=str(keys / "ours.key"))
+    assert verifies(keys / "ours.pub", f"{to}:{RC}")
+    assert verifies(keys / "ours.pub", f"{to}@{published.build.platforms[1].image.manifest.digest}")
+    assert verifies(keys / "ours.pub", f"{to}@{published.attachments[0]['digest']}")
+    assert not verifies(keys / "other.pub", f"{to}:{RC}")
+
+
+def test_signing_with_tls_and_a_password(standin_base, secure_registry, logged_in, keys, tmp_path):
+    to = f"{secure_registry.host}/team/trtllm"
+    release_unverified(options(standin_base, tmp_path), to, sign_key=str(keys / "ours.key"))
+    trusted = f"--registry-cacert={secure_registry.ca_file}"
+    assert verifies(keys / "ours.pub", f"{to}:{RC}", trusted)
+    assert not verifies(keys / "other.pub", f"{to}:{RC}", trusted)
+
+
+def test_no_tag_is_set_when_signing_fails(standin_base, registry, keys, tmp_path, monkeypatch):
+    monkeypatch.setenv("COSIGN_PASSWORD", "wrong-password")
+    to = f"{registry.host}/team/trtllm"
+    with pytest.raises(OverlayError, match="could not sign") as error:
+        release_unverified(options(standin_base, tmp_path), to, sign_key=str(keys / "ours.key"))
+    assert "wrong-password" not in str(error.value)
+    assert all(tag.startswith("sha256-") for tag in run("crane", "ls", to).stdout.split())
+
+
+def test_a_key_given_in_place_of_its_path_is_not_echoed(standin_base, registry, keys, tmp_path):
+    with pytest.raises(OverlayError, match="does not exist") as error:
+        release_unverified(
+            options(standin_base, tmp_path), f"{registry.host}/x", sign_key=(keys / "ours.key").read_text()
+        )
+    assert "PRIVATE KEY" not in str(error.value)
