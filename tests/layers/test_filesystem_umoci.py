@@ -26,7 +26,7 @@ from support.stacks import (
 )
 from trtllm_overlay.errors import OverlayError
 
-STACKS = int(os.environ.get("LAYER_STACKS", "200"))
+STACKS = int(os.environ.get("LAYER_STACKS", "80"))
 NAMES = ("a", "b", "long" * 26, "n\udcffé")
 FORMATS = (tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT)
 

@@ -134,6 +134,8 @@ class CachedLayer:
         self._commit(checksums | {_INDEX: _checksum(stream_file(index))})
 
     def _commit(self, checksums: dict[str, int]) -> None:
+        # Another run may have a sound file open, and NFS would take a replaced one away from it.
+        checksums = {name: value for name, value in checksums.items() if not self._is_sound(name)}
         seal = {"format": _SEAL_FORMAT, "diff_id": self._diff_id, "crc32": self._seal() | checksums}
         self._new(_SEAL).write_text(json.dumps(seal))
         for name in (*checksums, _SEAL):
