@@ -128,6 +128,13 @@ def test_through_a_proxy_with_a_password(remote, repository, monkeypatch, variab
     assert tunnel.seen and not any("proxy-authorization" in request.headers for request in remote.seen)
 
 
+def test_through_a_proxy_that_speaks_tls(remote, authority, monkeypatch):
+    with running_tunnel({f"{NAME}:443": remote.server_port}, tls=server_context(authority, "127.0.0.1")) as tunnel:
+        monkeypatch.setenv("HTTPS_PROXY", f"https://{tunnel.host}")
+        assert download(store(NAME)) == CONTENT
+    assert tunnel.seen
+
+
 @pytest.mark.parametrize(("login", "answer"), [("other", "407 Proxy Authentication Required"), (None, "403 Forbidden")])
 def test_a_proxy_that_refuses(monkeypatch, login, answer):
     with running_tunnel({}, login) as tunnel:

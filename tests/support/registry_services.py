@@ -125,9 +125,11 @@ class _Tunnel(StreamRequestHandler):
                     other[ready].sendall(data)
 
 
-def running_tunnel(ports, login=None):
+def running_tunnel(ports, login=None, tls=None):
     """A CONNECT proxy that knows only these "name:port" → loopback port, and so resolves no name."""
     server = ThreadingTCPServer(("127.0.0.1", 0), _Tunnel)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.daemon_threads, server.ports, server.login, server.seen = True, ports, login, []
     server.host = f"127.0.0.1:{server.server_address[1]}"
     return serving(server)
