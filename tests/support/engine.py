@@ -29,6 +29,7 @@ class Engine:
     client: Any  # docker.DockerClient
     program: str  # a `docker` that can build with BuildKit
     config: Path  # its DOCKER_CONFIG
+    pid: int  # dockerd's
 
     def cli(self, *args, check=True, env=None, **run_kwargs):
         """Run `docker ARGS` and capture its text. `env` adds to the environment."""
@@ -44,6 +45,12 @@ class Engine:
 
 @pytest.fixture(scope="session")
 def docker_engine():
+    with running_engine() as engine:
+        yield engine
+
+
+@contextlib.contextmanager
+def running_engine():
     """A running engine, named by DOCKER_HOST. Containers need `--network none` or `--network host`."""
     import docker
 
@@ -68,7 +75,7 @@ def docker_engine():
         stack.callback(_remove_containers, client)
         config = folder / "client"
         config.mkdir()
-        yield Engine(host, client, _buildkit_client(config), config)
+        yield Engine(host, client, _buildkit_client(config), config, int((folder / "docker.pid").read_text()))
 
 
 def _containerd_command(program, folder):

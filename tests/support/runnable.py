@@ -38,9 +38,12 @@ PIP_SCRIPT = '#!/bin/sh\nexec python3 -m pip "$@"\n'
 
 @pytest.fixture(scope="session")
 def python_layer(tmp_path_factory):
+    return write_python_layer(tmp_path_factory.mktemp("runnable") / "python-layer.tar")
+
+
+def write_python_layer(path):
     """An uncompressed tar with python3, pip and a shell. Mount TEST_PACKAGES_VOLUME to import torch."""
     busybox = Path(need("busybox"))
-    path = tmp_path_factory.mktemp("runnable") / "python-layer.tar"
     with tarfile.open(path, "w") as archive:
         layer = _Layer(archive)
         layer.folder("tmp", 0o1777)

@@ -18,17 +18,16 @@ from ..package import MAX_FILE_BYTES, PACKAGE, too_large
 # How far below the package to look for a wheel that a COPY step put there.
 WHEEL_SEARCH_LAYERS = 3
 
-# What fixes, patches and audits read. Anything else is fetched by a second pass over its layer.
-_WANTED = re.compile(
-    rb"(?:^|/)(?:(?:tensorrt_llm|triton_kernels)/.*\.(?:pyi?|toml|json|ya?ml|diff|jinja)$"
-    rb"|(?i:tensorrt[_-]llm)-[^/]*\.dist-info/|trtllm_overlay_smoke\.py$|\.trtllm-overlay/)"
-)
+# What fixes, patches and audits may read. Anything else costs a second pass over its layer.
+_READ = re.compile(rb"(?:^|/)(?:(?i:tensorrt[_-]llm)-[^/]*\.dist-info/|trtllm_overlay_smoke\.py$|\.trtllm-overlay/)")
+_COMPILED = (b".pyc", b".so", b".h", b".hpp", b".cuh", b".cu", b".inl", b".cubin", b".whl")
+_MAX_DATA_FILE_BYTES = 1 << 20
 _WHEEL = re.compile(rb"(?:^|/)tensorrt_llm-[^/]*\.whl$")
 
 
 def open_filesystem(store: Store, image: Image, *, keep_wheels: bool) -> Filesystem:
     interest = Interest(
-        in_index=lambda path, size: size <= MAX_FILE_BYTES and bool(_WANTED.search(path)),
+        in_index=_may_be_read,
         on_disk=lambda path, size: keep_wheels and path.endswith(b".whl") and bool(_WHEEL.search(path)),
     )
 
@@ -38,6 +37,14 @@ def open_filesystem(store: Store, image: Image, *, keep_wheels: bool) -> Filesys
         return CachedLayer(cache_folder(), store, image.manifest.layers[position], image.diff_ids[position], interest)
 
     return Filesystem(open_layer, range(len(image.manifest.layers)))
+
+
+def _may_be_read(path: bytes, size: int) -> bool:
+    if size > MAX_FILE_BYTES or path.endswith(_COMPILED):
+        return False
+    if b"/tensorrt_llm/" in b"/" + path:
+        return size <= _MAX_DATA_FILE_BYTES or path.endswith((b".py", b".diff"))
+    return bool(_READ.search(path))
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,10 @@
 import itertools
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..cache import cache_folder
 from ..errors import OverlayError
-from ..hashing import sha256_hex
 from ..locks import locked
 
 BUILD_RECORD, DIFF, LAYOUT, WHEELS = "build.json", "fixes.patch", "image", "wheels"
@@ -18,22 +16,25 @@ BUILD_RECORD, DIFF, LAYOUT, WHEELS = "build.json", "fixes.patch", "image", "whee
 def staging(out: Path, release: str) -> Iterator[Path]:
     """An empty folder beside the destination. No other run writes this release into `out` meanwhile."""
     stage = out.resolve() / f".building-{release}"
-    with locked(cache_folder() / "locks" / sha256_hex(bytes(stage))[:32], f"building {release} into {out}"):
-        made = list(itertools.takewhile(lambda folder: not folder.exists(), stage.parents))
-        shutil.rmtree(stage, ignore_errors=True)  # left by a run that was killed
+    made = list(itertools.takewhile(lambda folder: not folder.exists(), stage.parents))
+    with ExitStack() as stack:
+        stack.callback(_remove_if_empty, made)
         try:
-            stage.mkdir(parents=True)
+            stack.enter_context(locked(stage.with_name(f"{stage.name}.lock"), f"building {release} into {out}"))
+            shutil.rmtree(stage, ignore_errors=True)  # left by a run that was killed
+            stage.mkdir()
         except OSError as error:
             raise OverlayError(
                 f"Cannot write into {out}: {error.strerror}.", "Give --out a writable folder."
             ) from error
-        try:
-            yield stage
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
-            for folder in made:
-                with suppress(OSError):
-                    folder.rmdir()
+        stack.callback(shutil.rmtree, stage, ignore_errors=True)
+        yield stage
+
+
+def _remove_if_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def commit(result: Path, destination: Path) -> None:
