@@ -151,6 +151,12 @@ def test_where_it_does_not_fit_the_build_says_so_and_goes_on(edit, reason):
     assert any(FIX in notice for notice in changes.notices)
 
 
+def test_a_clamped_rewind_still_fits(start, capsys):
+    edit = ("state.runtime_draft_len - accepted", "max(state.runtime_draft_len - accepted, 0)")
+    start(built(edited(SAMPLER, edit))).step(DEAD, times=20)
+    assert "only 0 of the last 2000" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("tag", TAGS)
 def test_the_probe_proves_it(tag):
     result = proof(FIX, installed_files(tag))

@@ -79,6 +79,7 @@ def test_a_repair_is_not_needed_and_the_file_stays_as_it_is(edits):
         ((ALLOCATE, f"{ALLOCATE}\nif cache:\n    wanted = KVCacheManager"), "does not follow"),
         ((ALLOCATE, f"{ALLOCATE}\nprint(self._cache_transceiver_config)"), "does not follow"),
         ((f"allowed = self.{CHECK}(wanted, draft, cache)", "allowed = wanted"), "does not follow"),
+        (("(wanted, draft, cache)", "(wanted, draft, cache, for_draft=True)"), "does not follow"),
         (("self._model_engine", "self._engine"), "no longer has _model_engine"),
     ],
 )

@@ -1,6 +1,7 @@
 """The hook, attached to the stand-in by the builder and imported as usual."""
 
 import functools
+import inspect
 from types import SimpleNamespace
 
 import pytest
@@ -92,7 +93,7 @@ def test_resolves_with_the_arguments_that_allocation_uses(load, tag, passes_tran
     resolve, calls = util.get_kv_cache_manager_cls, []
 
     def recorded(*args, **route):
-        calls.append((args, route))
+        calls.append(inspect.signature(resolve).bind(*args, **route).arguments)
         return resolve(*args, **route)
 
     util.get_kv_cache_manager_cls = recorded
@@ -100,7 +101,27 @@ def test_resolves_with_the_arguments_that_allocation_uses(load, tag, passes_tran
     creator._create_one_model_draft_kv_cache_manager(*([] if tag == TAGS[0] else [4096]))
     estimate, allocation = calls
     assert estimate == allocation
-    assert ("cache_transceiver_config" in estimate[1]) == passes_transceiver
+    assert ("cache_transceiver_config" in estimate) == passes_transceiver
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        # A little after rc25.
+        [("**extra_kwargs: Any)", "*, is_draft=False, **extra_kwargs)"),
+         ("extra_kwargs.update(", "extra_kwargs.update(is_draft=is_draft, ")],
+        [("**extra_kwargs: Any)", "is_draft=False, **extra_kwargs)"),
+         ("extra_kwargs.update(", "extra_kwargs.update(is_draft=is_draft, "),
+         ("num_layers=layers, is_draft=True", "True, num_layers=layers")],
+        [("kv_cache_config: Any=None, **extra_kwargs", "unused=None, *, kv_cache_config=None, **extra_kwargs")],
+        [("kv_cache_manager_cls: type, model_config: Any, kv", "kv_cache_manager_cls, model_config, *, kv"),
+         ("(wanted, config, cache)", "(wanted, config, kv_cache_config=cache)"),
+         ("(wanted, draft, cache)", "(wanted, draft, kv_cache_config=cache)")],
+    ],
+)  # fmt: skip
+def test_follows_parameters_by_name_wherever_they_stand(load, tag, edits):
+    creator = make_creator(load(built(edited(UTIL, *edits, tag=tag))), Deployment())
+    assert creator._get_kv_size_per_token().slope == TARGET_BYTES + HEAD_BYTES
 
 
 def test_resolves_with_the_callers_cache_config_or_else_the_creators(load, capsys, tag):

@@ -37,6 +37,5 @@ def _rewinds_the_rejected(node: ast.AST) -> bool:
     return (
         isinstance(node, ast.Assign)
         and REWOUND in map(last_name, node.targets)
-        and isinstance(node.value, ast.BinOp)
-        and isinstance(node.value.op, ast.Sub)
+        and any(isinstance(part, ast.Sub) for part in ast.walk(node.value))
     )

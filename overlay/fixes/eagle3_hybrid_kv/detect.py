@@ -7,6 +7,7 @@ from ...source import Definition, Finding, Source, last_name
 from .names import ALLOCATION, CREATOR, RESOLVER, TRANSCEIVER, V2_CHECKS
 
 TARGET_CLASS = "self._kv_cache_manager_cls"
+CONFIGS = {"model_config", "kv_cache_config"}
 
 
 def detect(source: Source, target: Definition) -> Finding:
@@ -78,11 +79,13 @@ def _hook_can_follow(allocation: Definition, methods: dict[str, Definition], sou
     calls, checks = allocation.calls(RESOLVER), allocation.calls(check)
     if len(calls) != 1 or len(checks) != 1 or _origins(checks[0], allocation) != calls:
         return False
+    if _bound(checks[0], methods[check]).keys() - {"kv_cache_manager_cls", *CONFIGS}:
+        return False
     expected = {"is_disagg": {"self._is_disagg"}}
     if TRANSCEIVER in allocation.names():
         expected["cache_transceiver_config"] = {f"self.{TRANSCEIVER}"}
     arguments = _bound(calls[0], resolver)
-    route = arguments.keys() - {"model_config", "kv_cache_config"}
+    route = arguments.keys() - CONFIGS
     return {name: _spellings(arguments[name], allocation) for name in route} == expected
 
 

@@ -16,27 +16,26 @@ def hook(method: Callable[..., Any]) -> Callable[..., Any]:
     if runtime.is_disabled(FIX):
         return method
     module = inspect.unwrap(method).__globals__
+    signature = inspect.signature(method)
 
     @functools.wraps(method)
-    def cost(
-        self: Any,
-        manager_cls: type,
-        model_config: Any,
-        kv_cache_config: Any = None,
-        *args: Any,
-        **options: Any,
-    ) -> Any:
-        if options.get("is_draft") and _borrows_target_class(self, manager_cls, model_config):
-            cache_config = self._kv_cache_config if kv_cache_config is None else kv_cache_config
-            draft_cls = _allocated_class(self, module[RESOLVER], model_config, cache_config)
-            if draft_cls is not manager_cls:
-                runtime.announce(
-                    FIX,
-                    f"sizing the draft's KV cache with {draft_cls.__name__}, "
-                    f"not with the target's {manager_cls.__name__}",
-                )
-            manager_cls = draft_cls
-        return method(self, manager_cls, model_config, kv_cache_config, *args, **options)
+    def cost(*args: Any, **options: Any) -> Any:
+        # Every model's start-up passes through here, and the build checks parameters by name, not by place.
+        call = signature.bind(*args, **options)
+        given = options | call.arguments
+        creator, manager_cls, model_config = given["self"], given["manager_cls"], given["model_config"]
+        if not (given.get("is_draft") and _borrows_target_class(creator, manager_cls, model_config)):
+            return method(*args, **options)
+
+        cache_config = given.get("kv_cache_config") or creator._kv_cache_config
+        draft_cls = _allocated_class(creator, module[RESOLVER], model_config=model_config, kv_cache_config=cache_config)
+        if draft_cls is not manager_cls:
+            runtime.announce(
+                FIX,
+                f"sizing the draft's KV cache with {draft_cls.__name__}, not with the target's {manager_cls.__name__}",
+            )
+        call.arguments["manager_cls"] = draft_cls
+        return method(*call.args, **call.kwargs)
 
     return cost
 
@@ -47,12 +46,12 @@ def _borrows_target_class(creator: Any, manager_cls: type, model_config: Any) ->
     return has_own_config and manager_cls is creator._kv_cache_manager_cls
 
 
-def _allocated_class(creator: Any, resolve: Callable[..., type], model_config: Any, cache_config: Any) -> type:
+def _allocated_class(creator: Any, resolve: Callable[..., type], **configs: Any) -> type:
     route = {"is_disagg": creator._is_disagg}
     if _allocation_reads_transceiver(creator):
         route["cache_transceiver_config"] = getattr(creator, TRANSCEIVER)
     check = next(getattr(creator, name) for name in V2_CHECKS if hasattr(creator, name))
-    checked: type = check(resolve(model_config, cache_config, **route), model_config, cache_config)
+    checked: type = check(kv_cache_manager_cls=resolve(**configs, **route), **configs)
     return checked
 
 
