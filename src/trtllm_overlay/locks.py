@@ -14,8 +14,8 @@ from .errors import OverlayError
 @contextmanager
 def locked(path: Path, activity: str | None = None) -> Iterator[None]:
     """The file is gone afterwards. With an `activity`, a wait is announced."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     while True:
+        path.parent.mkdir(parents=True, exist_ok=True)  # a holder that failed may have removed it
         with path.open("ab") as file:
             _acquire(file, path, activity)
             if _still_named(file, path):
