@@ -96,6 +96,15 @@ def test_the_probe_proves_the_fix(tag):
     assert result.before[0].seen == "ValueError: LlamaConfig is not a supported hybrid Mamba config"
 
 
+def test_the_probe_runs_a_v2_manager_that_asks_for_the_drafts_mode():
+    asks = (
+        "from ..speculative.interface import SpeculativeDecodingMode\n"
+        "assert kwargs['spec_config'].spec_dec_mode != SpeculativeDecodingMode.DFLASH\n"
+    )
+    result = proof(FIX, edited(UTIL.replace("_util", "kv_cache_manager_v2"), ("return (", f"{asks}return (")))
+    assert result.outcome == "proved", result.render()
+
+
 def test_the_probe_passes_a_repair_and_fails_one_that_costs_v2_with_v1():
     assert proof(FIX, edited(UTIL, MENDED)).outcome == "proved"
     always_v1 = "cache.model_copy(update={'use_kv_cache_manager_v2': False})"

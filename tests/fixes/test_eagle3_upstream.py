@@ -69,3 +69,21 @@ def test_eagle3_in_disaggregated_serving(util, v2):
 def test_mtp_is_charged_for_one_attention_layer(util, v2):
     creator = make_creator(util, Deployment("mtp_one_model", v2=v2), **(DISAGGREGATED if v2 else {}))
     assert draft_slope(creator) == 2 * 2 * 2 * 256
+
+
+def test_the_budget_buys_target_and_head_the_same_number_of_tokens(util, v2):
+    if not hasattr(util.KvCacheCreator._per_manager_cache_cost, "__wrapped__"):
+        pytest.skip("this source needs no hook, and splits the budget by its own rules")
+    creator = make_creator(util, Deployment(v2=v2))
+    whole = creator._get_kv_size_per_token()
+    cache = creator._kv_cache_config.model_copy(update={"max_gpu_total_bytes": whole.bytes_for_tokens(1000)})
+    target, draft = creator._split_kv_cache_budget_for_draft("max_gpu_total_bytes", cache)
+    assert draft.max_gpu_total_bytes == 1000 * HEAD_BYTES
+    assert target.max_gpu_total_bytes + draft.max_gpu_total_bytes == cache.max_gpu_total_bytes
+
+
+def test_eagle3_with_block_reuse(util, v2):
+    creator = make_creator(util, Deployment(v2=v2))
+    creator._kv_cache_config.enable_block_reuse = True
+    creator._kv_cache_config.mamba_state_config.periodic_snapshot_interval = 256
+    assert draft_slope(creator) == HEAD_BYTES

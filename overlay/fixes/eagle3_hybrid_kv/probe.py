@@ -63,6 +63,8 @@ def load_util(upstream: Upstream) -> Any:
             "logger": mock.Mock(),
             "get_num_spec_layers": lambda spec_config: 1,
             "should_use_separate_draft_kv_cache": lambda spec_config: spec_config is not None,
+            # After rc25 the V2 manager asks whether the draft is DFlash. None of these is.
+            "SpeculativeDecodingMode": SimpleNamespace(DFLASH=object()),
             # It would allocate on a GPU; what it is asked to build is all that counts here.
             "_create_kv_cache_manager": SimpleNamespace,
         },
