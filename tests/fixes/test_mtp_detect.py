@@ -121,6 +121,20 @@ def test_drift_is_named_and_not_guessed_at(edit, reason):
     assert reason in found.reason
 
 
+@pytest.mark.parametrize(
+    ("loop", "state"),
+    [
+        ("for block in itertools.islice(self.layers, self.num_hidden_layers):", "applies"),
+        ("for at in range(self.num_hidden_layers):\n    block = self.layers[at]", "applies"),
+        ("for at in range(self.num_hidden_layers):\n    for tap in taps:\n        tap(self.layers[at])", "applies"),
+        ("for at in range(self.total):\n    block = self.layers[at]", "drifted"),
+        ("for block in itertools.islice(self.layers, self.num_hidden_layers, None):", "drifted"),
+    ],
+)
+def test_the_main_loop_must_stop_at_the_models_own_layers(loop, state):
+    assert fit((DEEPSEEK, f"for block in {MAIN_LOOP}:", loop)).state == state
+
+
 def test_a_stub_that_moved_into_a_helper_is_not_taken_for_a_repair():
     helper = (UTILS, "class DecoderModel(", f"def mute(extra):\n    {STUB}\nclass DecoderModel(")
     assert fit((UTILS, STUB, "mute(extra)"), helper, EMBEDDING_MENDED).state == "drifted"

@@ -17,6 +17,7 @@ HELPERS = "tensorrt_llm/_torch/models/fp8.py"
 LOADER_CLASS = "class DeepseekV3WeightLoader:"
 GENERIC_LOAD = "module.load_weights(weights=[module_weights])"
 CAST = "copy_weight(getattr(module, name), shard[name][...])"
+KV_LOAD = "kv_b_proj = weight_dequant(module_weights['weight'], module_weights['weight_scale_inv'])"
 # The name and parameters are those of the helper in upstream's #18665.
 HELPER = """
 def maybe_dequantize_fp8_block_scaled_weight(module, module_weights):
@@ -26,6 +27,7 @@ def maybe_dequantize_fp8_block_scaled_weight(module, module_weights):
     return {"weight": weight_dequant(module_weights["weight"], scale)}
 
 """
+HELPER_DOCSTRING = '    "As for kv_b_proj."\n    scale = module_weights.get'
 DEFINE_HELPER = (LOADER, LOADER_CLASS, HELPER + LOADER_CLASS)
 CALL_HELPER = (
     LOADER,
@@ -80,6 +82,16 @@ def test_it_applies_although_the_loader_dequantizes_another_projection(tag):
                 "name.endswith('indexer.wq_b')",
             )
         ),
+        *(
+            pytest.param([in_loader(*(line.format(KV_LOAD) for line in lines))], id=f"kv_b_proj behind {lines[0]}")
+            for lines in (
+                ("if isinstance(module, Absorbed):", "    {}"),
+                ("if absorbed:", "    kv_b_proj = module", "    weight_dequant(w, weights['weight_scale_inv'])"),
+                ("if plain:", "    pass", "else:", "    {}"),
+                ("match leaf:", "    case Leaf.ABSORBED:", "        {}"),
+                ("for attention in attentions:", "    {}"),
+            )
+        ),
         pytest.param([(LINEAR, "load_weights_vanilla_helper", "_load_plain")], id="a renamed helper"),
         pytest.param([(INDEXER, "class Indexer", "class MovedAway")], id="the indexer has moved"),
         pytest.param([(INDEXER, "self.wk = ", "self.wk: Linear = ")], id="an annotated wk"),
@@ -112,6 +124,11 @@ def test_it_still_applies_with(edits):
             ],
             LOADER,
             id="for wk alone",
+        ),
+        pytest.param(
+            [DEFINE_HELPER, CALL_HELPER, (LOADER, "    scale = module_weights.get", HELPER_DOCSTRING)],
+            LOADER,
+            id="with a docstring that names kv_b_proj",
         ),
         pytest.param([LINEAR_FIX], LINEAR, id="in linear.py"),
     ],

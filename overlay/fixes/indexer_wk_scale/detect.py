@@ -1,11 +1,14 @@
-"""Is there code, on wk's way from the checkpoint to its parameter, that applies the scale?"""
+"""Is there code, on wk's way from the checkpoint to its parameter, that applies the scale?
+
+In doubt there is none: a needless hook does nothing, while a missing one leaves the bug in, silently.
+"""
 
 from __future__ import annotations
 
 import ast
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...source import Definition, Finding, Source
@@ -24,6 +27,9 @@ LOADER_ONLY = (
     "Linear.load_weights itself still sees the raw cast."
 )
 SCALE_KEYS = ("weight_scale_inv", "weight_scale")
+# The loader reads and applies the scales of these two projections itself.
+KV_PROJECTION = re.compile(r"kv_[ab]_proj")
+MAY_CONCERN_WK = re.compile(r"\bwk\b|indexer|\.load_weights\(")
 
 
 @dataclass(frozen=True)
@@ -122,13 +128,26 @@ def _top_level(source: Source, file: str) -> list[ast.stmt]:
 
 
 def _reached_by_wk(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
     if isinstance(node, ast.FunctionDef):
+        yield node
         return  # An inner function counts only where it is called.
-    skips_body = isinstance(node, ast.If) and _selects_another_module(node.test)
-    children = node.orelse if isinstance(node, ast.If) and skips_body else ast.iter_child_nodes(node)
+    if isinstance(node, ast.stmt | ast.match_case) and _is_for_kv_projection([node]):
+        return
+    yield node
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.If):
+        if _selects_another_module(node.test) or _is_for_kv_projection(node.body):
+            children = [*node.orelse]
+        elif _is_for_kv_projection(node.orelse):
+            children = [node.test, *node.body]
     for child in children:
         yield from _reached_by_wk(child)
+
+
+def _is_for_kv_projection(block: Sequence[ast.AST]) -> bool:
+    """Goes by what the code works on, so it holds however the branch is chosen."""
+    code = "\n".join(map(ast.unparse, block))
+    return bool(KV_PROJECTION.search(code)) and not MAY_CONCERN_WK.search(code)
 
 
 def _selects_another_module(test: ast.expr) -> bool:
@@ -146,7 +165,7 @@ def _selects_another_module(test: ast.expr) -> bool:
     return False
 
 
-def _texts(nodes: Iterator[ast.AST] | tuple[ast.AST, ...]) -> set[str]:
+def _texts(nodes: Iterable[ast.AST]) -> set[str]:
     constants = (node.value for node in nodes if isinstance(node, ast.Constant))
     return {value for value in constants if isinstance(value, str)}
 

@@ -103,6 +103,8 @@ def _span(iterable: ast.expr) -> Span:
             return "main"
         case ast.Call(ast.Name("range"), [stop] | [ast.Constant(0), stop]) if _is_depth(stop):
             return "main"
+        case ast.Call(function, [_, stop]) if last_name(function) == "islice" and _is_depth(stop):
+            return "main"
         case ast.Subscript(_, ast.Slice(start)) | ast.Call(ast.Name("range"), [start, _]) if _is_depth(start):
             return "extra"
     return "unknown"
@@ -159,9 +161,9 @@ def _require_bounded_main_loop(source: Source) -> None:
     forward = source.find(DEEPSEEK, symbol)
     if forward is None:
         return  # fix.toml needs it, so the builder reports that
-    loops = {
-        loop for step in steps(forward.node, {}) for loop in step.loops if "layers" in _names(loop) | _names(step.node)
-    }
+    looped = [step for step in steps(forward.node, {}) if step.loops]
+    loops = {loop for step in looped for loop in step.loops if "layers" in _names(loop)}
+    loops |= {step.loops[0] for step in looped if "layers" in _names(step.node)}  # a loop over indices
     if {_span(loop) for loop in loops} != {"main"}:
         raise Drift(f"{symbol} may not stop at num_hidden_layers, and would then run the restored MTP layers", forward)
 

@@ -20,7 +20,7 @@ class Step:
 
     node: ast.stmt
     certain: bool = True
-    loops: tuple[ast.expr, ...] = ()  # what the enclosing loops iterate over
+    loops: tuple[ast.expr, ...] = ()  # what the enclosing loops iterate over, outermost first
 
 
 def steps(function: DefinitionNode, facts: Facts) -> list[Step]:
