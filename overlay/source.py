@@ -1,12 +1,18 @@
 """Look up definitions in TensorRT-LLM's source without running it."""
 
 import ast
+import itertools
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 DefinitionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+# A syntax tree takes up to 1 KB for each word, sign or line. Upstream's largest file that we parse has about 35,000.
+MAX_TOKENS = 200_000
+_TOKEN = re.compile(rb"\w+|\S|\r\n?|\n")
 
 
 class UnreadableSource(Exception):
@@ -96,6 +102,8 @@ def _definitions(body: list[ast.stmt]) -> Iterator[DefinitionNode]:
 
 
 def _parse(file: str, content: bytes) -> ast.Module:
+    if len(content) > MAX_TOKENS and next(itertools.islice(_TOKEN.finditer(content), MAX_TOKENS, None), None):
+        raise UnreadableSource(f"{file} is past the limit of {MAX_TOKENS} words, signs and lines")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the source's invalid escapes are not the operator's concern

@@ -18,10 +18,12 @@ from trtllm_overlay.package import MemoryFiles
 from trtllm_overlay.patches import parse_patch
 from trtllm_overlay.record import RECORD_PATH
 from trtllm_overlay.resources import VERSION
-from trtllm_overlay.standin.package import TAGS, installed_files
+from trtllm_overlay.standin.package import TAGS, installed_files, wheel_bytes
+from trtllm_overlay.wheel import WheelFiles
 
 LINEAR = "tensorrt_llm/_torch/modules/linear.py"
 SAMPLER = "tensorrt_llm/_torch/speculative/spec_sampler_base.py"
+DIST_INFO = f"tensorrt_llm-{TAGS[-1]}.dist-info"
 PATCHES = [parse_patch(LOGGER_DIFF, "logger.diff"), parse_patch(NEW_FILE_DIFF, "new.diff")]
 
 
@@ -186,3 +188,24 @@ def test_attaching_keeps_any_file_valid_and_is_undone_exactly(head, newline):
     assert attached.index(b"@staticmethod") < attached.index(b"\t@_overlay_") < attached.index(b"def f")
     assert attached.startswith(b"#!") == head.startswith("#!")
     assert detach(attached) == content
+
+
+@pytest.mark.parametrize(
+    "oversized",
+    [
+        lambda: {LINEAR: b"a\n" * 100_001},
+        lambda: {f"{DIST_INFO}/RECORD": b"a,,\n" * 150_001},
+        lambda: {f"{DIST_INFO}/{number}": b"" for number in range(2001)},
+        lambda: {f"{DIST_INFO}/{number}": bytes(17 << 20) for number in range(2)},
+    ],
+)
+def test_what_would_fill_the_memory_is_refused(stock, oversized):
+    with pytest.raises(OverlayError, match="past the limit"):
+        changes_of(stock | oversized())
+
+
+def test_a_wheel_with_too_many_files_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "many.whl").write_bytes(wheel_bytes(TAGS[-1]))
+    monkeypatch.setattr("trtllm_overlay.wheel.files.MAX_PACKAGE_FILES", 10)
+    with pytest.raises(OverlayError, match="past the limit of 10 files"):
+        WheelFiles(tmp_path / "many.whl")

@@ -87,9 +87,9 @@ def compute_changes(files: PackageFiles, selection: Selection) -> Changes:
         files={path: {"before": _hash(originals[path]), "after": _hash(edits[path])} for path in edits},
     )
     edits = {**stock.edits, **edits, RECORD_PATH: record.to_bytes()}
-    edits |= _stale_bytecode(files, edits, record_rows(files, installed))
-    renamed = installed.renamed(record.version)
-    edits |= dist_info_edits(files, installed, renamed, edits)
+    recorded, renamed = record_rows(files, installed), installed.renamed(record.version)
+    edits |= _stale_bytecode(files, edits, recorded)
+    edits |= dist_info_edits(files, installed, recorded, renamed, edits)
 
     notices += [notice for fit in fits for notice in _notices(fit, states[fit.fix.name])]
     if earlier and set(earlier.patches) - set(record.patches):

@@ -9,13 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .errors import OverlayError
-from .package import PackageFiles, walk
+from .package import MAX_PACKAGE_FILES, PackageFiles, walk
 
 DIST_INFO = re.compile(r"tensorrt[_-]llm-[0-9][^/-]*\.dist-info", re.IGNORECASE)
 _VERSION_FIELD = re.compile(rb"^Version:[ \t]*([0-9][0-9A-Za-z.+!_]*)[ \t]*(?=\r?$)", re.MULTILINE)
 # These vouch for the stock wheel. With direct_url.json, `pip freeze` would even reinstall it.
 _OUTDATED = ("RECORD", "RECORD.jws", "RECORD.p7s", "direct_url.json")
 _REINSTALL = "Install tensorrt_llm afresh with pip, or choose another source."
+
+# RECORD as path → [hash, size].
+Rows = Mapping[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,12 @@ def find_distribution(files: PackageFiles) -> Distribution:
     return Distribution(name, field[1].decode())
 
 
-def record_rows(files: PackageFiles, distribution: Distribution) -> dict[str, list[str]]:
-    """RECORD as path → [hash, size]."""
+def record_rows(files: PackageFiles, distribution: Distribution) -> Rows:
     path = f"{distribution.dist_info}/RECORD"
     if (content := files.read(path)) is None:
         raise OverlayError(f"{path} is missing.", _REINSTALL)
+    if max(content.count(b"\n"), content.count(b"\r"), content.count(b",") // 3) > MAX_PACKAGE_FILES:
+        raise OverlayError(f"{path} is past the limit of {MAX_PACKAGE_FILES} files.", _REINSTALL)
     try:
         return {row[0]: row[1:] for row in csv.reader(io.StringIO(content.decode(), newline="")) if row}
     except (csv.Error, UnicodeDecodeError) as error:
@@ -61,14 +65,14 @@ def record_row(content: bytes) -> list[str]:
     return [f"sha256={digest}", str(len(content))]
 
 
-def render_record(rows: Mapping[str, list[str]]) -> bytes:
+def render_record(rows: Rows) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([path, *rows[path]] for path in sorted(rows))
     return text.getvalue().encode()
 
 
 def dist_info_edits(
-    files: PackageFiles, old: Distribution, new: Distribution, edits: Mapping[str, bytes | None]
+    files: PackageFiles, old: Distribution, recorded: Rows, new: Distribution, edits: Mapping[str, bytes | None]
 ) -> dict[str, bytes | None]:
     """The edits that turn the old dist-info into the new one, given the edits to the package."""
     result: dict[str, bytes | None] = {}
@@ -81,7 +85,7 @@ def dist_info_edits(
             result[f"{new.dist_info}/{name}"] = content
 
     rows = {}
-    for path, row in record_rows(files, old).items():
+    for path, row in recorded.items():
         folder, slash, rest = path.partition("/")
         if folder != old.dist_info and path not in edits:
             rows[new.data_folder + slash + rest if folder == old.data_folder else path] = row

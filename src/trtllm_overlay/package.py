@@ -12,6 +12,8 @@ from .errors import OverlayError
 PACKAGE = "tensorrt_llm"
 MAX_FILE_BYTES = 32 << 20
 MAX_FOLDER_DEPTH = 32
+MAX_PACKAGE_FILES = 150_000
+MAX_WALKED_ENTRIES = 2000
 
 
 class PackageFiles(Protocol):
@@ -75,15 +77,22 @@ class EditedFiles:
 
 
 def walk(files: PackageFiles, folder: str) -> Iterator[tuple[str, bytes]]:
-    """Every file below a folder, with its content."""
-    if folder.count("/") > MAX_FOLDER_DEPTH:
-        raise OverlayError(f"{folder} is nested without end.", "Remove the link that points to its own folder.")
-    for name in files.listdir(folder):
-        path = f"{folder}/{name}"
-        if (content := files.read(path)) is None:
-            yield from walk(files, path)
-        else:
+    """Every file below a small folder, such as the dist-info, with its content."""
+    pending, entries, size = [folder], 0, 0
+    while pending:
+        path = pending.pop()
+        content = files.read(path)
+        names = files.listdir(path) if content is None else []
+        entries, size = entries + len(names), size + len(content or b"")
+        if entries > MAX_WALKED_ENTRIES or size > MAX_FILE_BYTES or path.count("/") > MAX_FOLDER_DEPTH:
+            raise OverlayError(
+                f"{folder} is past the limit of {MAX_WALKED_ENTRIES} entries, {MAX_FOLDER_DEPTH} levels "
+                f"or {MAX_FILE_BYTES >> 20} MiB.",
+                "Check that the source is an undamaged TensorRT-LLM, with no link that points to its own folder.",
+            )
+        if content is not None:
             yield path, content
+        pending += (f"{path}/{name}" for name in reversed(names))
 
 
 def hiding_module(files: PackageFiles, path: str) -> str | None:

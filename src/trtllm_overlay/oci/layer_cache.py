@@ -6,6 +6,7 @@ kill, a full disk or a bad sector leaves behind is therefore read again, never t
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ MAX_EXTRACTED_BYTES = 16 << 30
 _INLINE_BYTES = 4 << 20
 _MAX_UNASKED_FILES = 16
 _SEAL_FORMAT = 1
+# From a link this fast, a second download costs less than keeping the first on disk.
+_FAST_BYTES_PER_SECOND, _ALWAYS_KEPT_BYTES = 100 << 20, 32 << 20
 
 _INDEX, _SEAL, _DOWNLOAD = "index.sqlite", "seal.json", "download.partial"
 
@@ -127,8 +130,9 @@ class CachedLayer:
             partial = stack.enter_context(self._partial()) if self._store.reference.registry else None
             download = verified(self._download(partial, advance), self._blob, self._store.reference.name)
             # Only the thread that reads a stream may close it; the inner one closes when that thread drops it.
-            with closing(in_background(matching_diff_id(inflate(in_background(download)), self._diff_id))) as inflated:
-                write_index(index, TarReader(inflated, max(MAX_LAYER_BYTES, MAX_INFLATION * self._blob.size)), collect)
+            inflated = stack.enter_context(closing(in_background(inflate(in_background(download)))))
+            tar = matching_diff_id(inflated, self._diff_id)
+            write_index(index, TarReader(tar, max(MAX_LAYER_BYTES, MAX_INFLATION * self._blob.size)), collect)
         # Before the seal: after it, no later run would come here to remove the download.
         (self._folder / _DOWNLOAD).unlink(missing_ok=True)
         self._commit(checksums | {_INDEX: _checksum(stream_file(index))})
@@ -154,8 +158,13 @@ class CachedLayer:
         while partial and (chunk := partial.read(CHUNK_BYTES)):
             advance(len(chunk))
             yield chunk
-        chunks = self._store.stream_blob(self._blob, partial.tell() if partial else 0)
-        for chunk in _written_to(partial, chunks) if partial else chunks:
+        started, received = time.monotonic(), 0
+        for chunk in self._store.stream_blob(self._blob, partial.tell() if partial else 0):
+            received += len(chunk)
+            if received > max(_ALWAYS_KEPT_BYTES, _FAST_BYTES_PER_SECOND * (time.monotonic() - started)):
+                partial = None
+            if partial:
+                partial.write(chunk)
             advance(len(chunk))
             yield chunk
 

@@ -57,11 +57,17 @@ class LayerIndex:
         self._database = sqlite3.connect(f"{file.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
         weakref.finalize(self, self._database.close)
         self._database.execute("PRAGMA cache_size = -512")
+        self._folders: dict[str, list[Entry]] = {}
 
     def at(self, path: str) -> list[Entry]:
         """Every entry for this path, in the layer's order."""
-        parent, _, name = _encode(path).rpartition(b"/")
-        return self._select(f"for /{path}", "parent = ? AND name = ?", parent, name)
+        if (entries := self._folders.get(path)) is None:
+            parent, _, name = _encode(path).rpartition(b"/")
+            entries = self._select(f"for /{path}", "parent = ? AND name = ?", parent, name)
+            # Each look-up asks again for every folder on its way.
+            if len(entries) < 2 and all(entry.is_folder and not entry.xattrs for entry in entries):
+                self._folders[path] = entries
+        return entries
 
     def children(self, folder: str) -> list[str]:
         rows = self._database.execute("SELECT DISTINCT name FROM entries WHERE parent = ?", (_encode(folder),))

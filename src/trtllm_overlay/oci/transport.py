@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from datetime import UTC
 
+import httpcore
 import httpx
 
 from .. import console
@@ -15,6 +16,7 @@ from ..errors import OverlayError
 from ..resources import VERSION
 from .documents import MAX_DOCUMENT_BYTES, oversized
 from .proxies import proxy_for
+from .store import CHUNK_BYTES
 from .tls import tls_context
 from .urls import bad_address, host_of, is_address, location_of, origin_of
 
@@ -29,6 +31,9 @@ PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 520, 522, 524)
 READ_TIMEOUT = httpx.Timeout(60, connect=15)
 WRITE_TIMEOUT = httpx.Timeout(600, connect=15)
 FORM = "application/x-www-form-urlencoded"
+
+# httpcore has no setting for this. With its 64 KiB, the work for each read limits a fast download.
+httpcore.HTTP11Connection.READ_NUM_BYTES = CHUNK_BYTES
 
 Body = bytes | Callable[[], Iterable[bytes]] | None
 

@@ -1,5 +1,6 @@
 """A wheel as the files of a package."""
 
+import io
 import lzma
 import os
 import re
@@ -9,14 +10,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from ..distribution import DIST_INFO
 from ..errors import OverlayError
-from ..package import MAX_FILE_BYTES, MAX_FOLDER_DEPTH, PACKAGE, too_large
+from ..package import MAX_FILE_BYTES, MAX_FOLDER_DEPTH, MAX_PACKAGE_FILES, PACKAGE, too_large
 from .zip_writer import LOCAL_HEADER, LOCAL_SIGNATURE, name_encoding
 
 CHUNK_BYTES = 1 << 20
+_INDEX_ENTRY = b"PK\x01\x02"
 _ENCRYPTED_OR_PATCHED = 0x61
 _UNSAFE_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\x00-\x1f]|^[A-Za-z]:")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, ValueError, OSError)
@@ -31,6 +33,7 @@ class WheelFiles:
         with ExitStack() as stack:
             self._file = stack.enter_context(_open(path))
             self._archive = stack.enter_context(self._open_archive())
+            self._file.reading_index = False
             self.members = self._checked_members()
             self._folders = _folders(self.members)
             self._require_tensorrt_llm()
@@ -127,9 +130,24 @@ class WheelFiles:
                 raise self.damaged(f"{found[0]}/{name} is missing")
 
 
-def _open(path: Path) -> BinaryIO:
+class _WheelReader(io.BufferedReader):
+    """zipfile reads the whole index at once and makes an object of each entry, with no limit of its own."""
+
+    reading_index = True
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.reading_index:
+            return super().read(size)
+        data = super().read(MAX_FILE_BYTES + 1 if size is None or not 0 <= size <= MAX_FILE_BYTES else size)
+        if len(data) > MAX_FILE_BYTES or data.count(_INDEX_ENTRY) > MAX_PACKAGE_FILES:
+            limit = f"{MAX_PACKAGE_FILES} files or {MAX_FILE_BYTES >> 20} MiB of index"
+            raise OverlayError(f"The wheel {self.name} is past the limit of {limit}.", _GIVE_WHEEL)
+        return data
+
+
+def _open(path: Path) -> _WheelReader:
     try:
-        return path.open("rb")
+        return _WheelReader(io.FileIO(path))
     except OSError as error:
         raise OverlayError(f"Cannot read the wheel {path}: {error.strerror}.", _GIVE_WHEEL) from error
 
