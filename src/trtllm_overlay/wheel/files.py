@@ -136,9 +136,9 @@ class _WheelReader(io.BufferedReader):
     reading_index = True
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if not self.reading_index:
+        if not self.reading_index or size is None:
             return super().read(size)
-        data = super().read(MAX_FILE_BYTES + 1 if size is None or not 0 <= size <= MAX_FILE_BYTES else size)
+        data = super().read(min(size, MAX_FILE_BYTES + 1))
         if len(data) > MAX_FILE_BYTES or data.count(_INDEX_ENTRY) > MAX_PACKAGE_FILES:
             limit = f"{MAX_PACKAGE_FILES} files or {MAX_FILE_BYTES >> 20} MiB of index"
             raise OverlayError(f"The wheel {self.name} is past the limit of {limit}.", _GIVE_WHEEL)
