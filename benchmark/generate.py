@@ -15,9 +15,9 @@ from isal import isal_zlib
 from trtllm_overlay.distribution import render_record
 from trtllm_overlay.oci import documents
 from trtllm_overlay.oci.connect import open_store
-from trtllm_overlay.oci.documents import Descriptor, Manifest, compact_json
+from trtllm_overlay.oci.documents import Descriptor, Manifest
 from trtllm_overlay.oci.reference import parse_reference
-from trtllm_overlay.oci.store import Store, put_document, stream_file
+from trtllm_overlay.oci.store import Store, stream_file
 from trtllm_overlay.standin import base as standin
 from trtllm_overlay.standin.package import TAGS, installed_files, wheel_files, wheel_name
 
@@ -47,21 +47,7 @@ def generate_base(reference: str, compressed_bytes: int, system_layer: Path, wor
     ]
     layers, diff_ids = zip(*(_push_layer(store, tar, work / "layer.gz") for tar in tars), strict=True)
     wheel.unlink()
-
-    config = {
-        "architecture": "amd64",
-        "os": "linux",
-        "config": standin.settings(RC),
-        "rootfs": {"type": "layers", "diff_ids": diff_ids},
-        "history": [{"created_by": f"generated layer {number}"} for number in range(len(layers))],
-    }
-    document = {
-        "schemaVersion": 2,
-        "mediaType": documents.DOCKER_MANIFEST,
-        "config": put_document(store, documents.DOCKER_CONFIG, compact_json(config)).to_json(),
-        "layers": [layer.to_json() for layer in layers],
-    }
-    manifest = Manifest.of(documents.DOCKER_MANIFEST, document)
+    manifest = standin.write_manifest(store, layers, diff_ids, "amd64", standin.settings(RC))
     store.put_manifest(manifest, RC)
     return manifest
 
@@ -137,7 +123,7 @@ def _push_layer(store: Store, tar: Iterable[bytes | memoryview], scratch: Path) 
         output.write(deflater.flush())
     with scratch.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    blob = Descriptor(documents.DOCKER_LAYER, f"sha256:{digest}", scratch.stat().st_size)
+    blob = Descriptor(documents.OCI_LAYER, f"sha256:{digest}", scratch.stat().st_size)
     store.put_blob(blob, partial(stream_file, scratch))
     scratch.unlink()
     return blob, f"sha256:{plain.hexdigest()}"

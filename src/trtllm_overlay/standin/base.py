@@ -10,7 +10,7 @@ import deflate
 
 from ..hashing import digest_of
 from ..oci import documents
-from ..oci.documents import Json, Manifest, compact_json
+from ..oci.documents import Descriptor, Json, Manifest, compact_json
 from ..oci.layout import Layout
 from ..oci.reference import Reference
 from ..oci.store import Store, put_document
@@ -66,14 +66,22 @@ def settings(tag: str) -> Json:
 
 def write_image(store: Store, tars: Sequence[bytes], architecture: str, config_settings: Json) -> Json:
     """Store an image made of these layers, lowest first, and return its entry for an index."""
-    platform = {"architecture": architecture, "os": "linux"}
-    config = platform | {
+    layers = [put_document(store, documents.OCI_LAYER, bytes(deflate.gzip_compress(tar, 1))) for tar in tars]
+    manifest = write_manifest(store, layers, [digest_of(tar) for tar in tars], architecture, config_settings)
+    return manifest.descriptor.to_json() | {"platform": {"architecture": architecture, "os": "linux"}}
+
+
+def write_manifest(
+    store: Store, layers: Sequence[Descriptor], diff_ids: Sequence[str], architecture: str, config_settings: Json
+) -> Manifest:
+    config = {
+        "architecture": architecture,
+        "os": "linux",
         "created": CREATED,
         "config": config_settings,
-        "rootfs": {"type": "layers", "diff_ids": [digest_of(tar) for tar in tars]},
-        "history": [{"created": CREATED, "created_by": f"stand-in layer {at}"} for at in range(len(tars))],
+        "rootfs": {"type": "layers", "diff_ids": diff_ids},
+        "history": [{"created": CREATED, "created_by": f"stand-in layer {at}"} for at in range(len(layers))],
     }
-    layers = [put_document(store, documents.OCI_LAYER, bytes(deflate.gzip_compress(tar, 1))) for tar in tars]
     document = {
         "schemaVersion": 2,
         "mediaType": documents.OCI_MANIFEST,
@@ -82,7 +90,7 @@ def write_image(store: Store, tars: Sequence[bytes], architecture: str, config_s
     }
     manifest = Manifest.of(documents.OCI_MANIFEST, document)
     store.put_manifest(manifest)
-    return manifest.descriptor.to_json() | {"platform": platform}
+    return manifest
 
 
 def layer_tar(files: Files) -> bytes:
