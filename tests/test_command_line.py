@@ -141,3 +141,18 @@ def test_check_fails_on_drift_and_still_shows_every_fix(tmp_path):
 @pytest.mark.parametrize(("source", "said"), [("absent", "does not exist"), (".", "holds no"), ("x.whl", "x.whl")])
 def test_check_on_a_wrong_source(tmp_path, source, said):
     assert said in task_error("check", "--source", source, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "flag", "said"), [("to: [", "", "invoke.yaml"), ("- a", "", "invoke.yaml"), ("", "--bogus", "--bogus")]
+)
+def test_invokes_own_errors_get_one_message_too(installed, tmp_path, settings, flag, said):
+    (tmp_path / "invoke.yaml").write_text(settings)
+    error = json.loads(run_installed(installed, f"! trtllm-overlay check {flag} --json", tmp_path))["error"]
+    assert said in error["cause"] + error["remedy"]
+
+
+def test_the_programs_help_names_every_task_and_shows_which_flags_take_a_value(installed, tmp_path):
+    shown = run_installed(installed, "trtllm-overlay --help; trtllm-overlay publish --help", tmp_path)
+    assert all(f"\n  {name} " in shown for name in [*namespace.tasks, "--patch VALUE", "--no-wheel ", "--candidate "])
+    assert max(map(len, shown.splitlines())) <= 80

@@ -59,7 +59,6 @@ def checkout(bases, registry, docker_engine, tmp_path):
     python, programs = shlex.quote(sys.executable), root / ".venv" / "bin"
     scripted = f'[[ " $* " =~ " "(smoke|release)" " ]] && set -- "$@" {shlex.join(SCRIPTED_OPTIONS)}'
     main = shlex.quote("from trtllm_overlay.tasks.program import main; main()")
-    write_script(programs / "invoke", f'{scripted}\nexec {python} -m invoke "$@"')
     write_script(programs / "trtllm-overlay", f'{scripted}\nPYTHONPATH={root}/src exec {python} -c {main} "$@"')
     write_script(programs / "pip", f'PIP_CONFIG_FILE=/dev/null exec {python} -m pip "$@"')
     write_script(programs / "oras", f'exec {need("oras")} "$@" --plain-http')

@@ -34,7 +34,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: candidate-${{ matrix.rc }}
-          path: release/candidate.json
+          path: release/${{ matrix.rc }}/candidate.json
 
   smoke:
     needs: candidate
@@ -55,7 +55,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: candidate-${{ matrix.rc }}
-          path: release
+          path: release/${{ matrix.rc }}
       - run: ci/release smoke "$RC"
         env:
           RC: ${{ matrix.rc }}
@@ -63,7 +63,7 @@ jobs:
         if: always()
         with:
           name: smoke-${{ matrix.rc }}-${{ matrix.runner }}
-          path: release/smoke-*/
+          path: release/${{ matrix.rc }}/smoke-*/
 
   tags:
     needs: [candidate, smoke]
@@ -87,7 +87,7 @@ jobs:
         with:
           pattern: smoke-${{ matrix.rc }}-*
           merge-multiple: true
-          path: release
+          path: release/${{ matrix.rc }}
       - run: ci/release tags "$RC"
         env:
           RC: ${{ matrix.rc }}

@@ -15,7 +15,7 @@ from trtllm_overlay.oci.layout import Layout
 from trtllm_overlay.oci.reference import parse_reference
 from trtllm_overlay.oci.store import put_document
 from trtllm_overlay.pipeline.build import build
-from trtllm_overlay.standin.base import package_layers
+from trtllm_overlay.standin.base import layer_tar, package_layers
 from trtllm_overlay.standin.package import installed_files, wheel_bytes, wheel_name
 
 VENV = "opt/venv/lib/python3.12/site-packages"
@@ -173,3 +173,24 @@ def test_with_json_a_failure_is_one_object_too(standin_base, tmp_path):
     done = run_task("build", "--rc", "99", "--base", standin_base, "--json", cwd=tmp_path)
     assert done.returncode == 1
     assert "1.3.0rc99" in json.loads(done.stdout)["error"]["cause"]
+
+
+def test_a_venv_that_comes_first_on_the_path_is_looked_for_in_lower_layers(tmp_path):
+    venv, settings = {"opt/venv/pyvenv.cfg": b""}, {"Env": ["PATH=/usr/local/cuda/bin:/opt/venv/bin:/usr/local/bin"]}
+    assert built_on(tmp_path, [venv | installed_at(VENV), PACKAGE], settings).platforms[0].site == f"/{VENV}"
+    # The search ends where the venv was made, so the layer below it is never read.
+    assert built_on(tmp_path, [b"not a tar" * 100, venv, PACKAGE], settings).platforms[0].site == f"/{SITE}"
+
+
+def test_wheels_of_another_image_do_not_stay_in_the_output(tmp_path):
+    wheels = built_on(tmp_path, [PACKAGE, WHEEL]).folder / "wheels"
+    built_on(tmp_path, [PACKAGE, WHEEL], wheel=False)
+    assert wheels.exists()
+    built_on(tmp_path, [PACKAGE])
+    assert not wheels.exists()
+
+
+def test_a_saved_image_is_not_taken_for_the_wheel_inside_it(tmp_path):
+    (tmp_path / "saved.tar").write_bytes(layer_tar(WHEEL))
+    assert "docker-archive:" in refused(tmp_path, "--rc", RC, "--base", "saved.tar")
+    assert "docker-archive:" in task_error("check", "--source", "saved.tar", cwd=tmp_path)

@@ -107,8 +107,10 @@ def test_a_candidate_touches_no_release_tag(base, to, tmp_path):
     assert digest_at(f"{to}:{tag}") == published.image.digest
 
 
-def test_the_fixed_tag_is_never_overwritten(base, to, tmp_path):
+def test_the_fixed_tag_is_never_overwritten(base, to, tmp_path, capsys):
     first = release_unverified(options(base, tmp_path), to)
+    publish(options(base, tmp_path, image_wheel="keep"), PublishOptions(to, candidate=True))
+    assert "not released here" in " ".join(capsys.readouterr().err.split())
     with pytest.raises(OverlayError, match="never moves"):
         release_unverified(options(base, tmp_path, image_wheel="keep"), to)
     assert digest_at(f"{to}:{FIXED_TAG}") == digest_at(f"{to}:{RC}") == first.image.digest
@@ -119,7 +121,7 @@ def test_another_set_of_fixes_has_its_own_fixed_tag(base, to, tmp_path, capsys):
     second = release_unverified(options(base, tmp_path, skip=["mtp-pipeline"], platforms=["amd64"]), to)
     assert second.tags[0].startswith(f"{FIXED_TAG}.h")
     assert (digest_at(f"{to}:{FIXED_TAG}"), digest_at(f"{to}:{RC}")) == (first.image.digest, second.image.digest)
-    assert "no longer has linux/arm64" in capsys.readouterr().err
+    assert "no longer has linux/arm64, mtp-pipeline" in " ".join(capsys.readouterr().err.split())
 
 
 @pytest.mark.parametrize(("other_version", "moves"), [("0.0.9", True), ("10.0.0", False)])
@@ -130,16 +132,19 @@ def test_the_release_tag_follows_the_newest(standin_base, base, to, registry, tm
     assert (RC in published.tags) == (digest_at(f"{to}:{RC}") == published.image.digest) == moves
 
 
-def test_publishing_into_the_bases_repository_keeps_the_stock_tag(base, tmp_path):
-    stock = digest_at(base)
-    assert release_unverified(options(base, tmp_path), base.rpartition(":")[0]).tags == [FIXED_TAG]
-    assert digest_at(base) == stock
+@pytest.mark.parametrize("platform", ["all", "linux/amd64"])
+def test_a_tag_that_names_a_copy_of_the_stock_base_stays(base, to, tmp_path, platform):
+    run("crane", "copy", "--platform", platform, base, f"{to}:{RC}")
+    stock = digest_at(f"{to}:{RC}")
+    assert release_unverified(options(base, tmp_path), to).tags == [FIXED_TAG]
+    assert digest_at(f"{to}:{RC}") == stock
 
 
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
         (["--unverified"], "--to is missing"),
+        (["--to", "oci:to", "--unverified", "--dry"], "no dry run"),
         (["--to", "trtllm", "--unverified"], "names no registry"),
         (["--to", "oci:to:latest", "--unverified"], "tags are set for you"),
         (["--to", "oci:to"], "need a passing smoke report"),

@@ -113,6 +113,9 @@ def test_cosign_verifies_with_our_key_and_no_other(standin_base, registry, keys,
     assert verifies(keys / "ours.pub", f"{to}@{published.build.platforms[1].image.manifest.digest}")
     assert verifies(keys / "ours.pub", f"{to}@{published.attachments[0]['digest']}")
     assert not verifies(keys / "other.pub", f"{to}:{RC}")
+    for verdict in ("unverified", "passed"):
+        required = f"--annotations=trtllm-overlay.verification={verdict}"
+        assert verifies(keys / "ours.pub", f"{to}:{RC}", required) == (verdict == "unverified")
 
 
 def test_signing_with_tls_and_a_password(standin_base, secure_registry, logged_in, keys, tmp_path):

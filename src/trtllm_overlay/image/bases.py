@@ -1,5 +1,6 @@
 """From `--rc` and `--base` to the images to build on."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -60,6 +61,11 @@ def parse_release(text: str) -> str:
 
 def open_base(release: str, base: str | None, mirror: str | None, platforms: Sequence[str]) -> Base:
     """An explicit base is taken as it is. NVIDIA's repository, or a mirror of it, is held to the pin."""
+    if base and os.path.exists(base):
+        convert = "" if os.path.isdir(base) else "Convert it with `skopeo copy docker-archive:FILE oci:PATH:TAG`. "
+        raise OverlayError(
+            f"--base {base} is a path, not an image reference.", f"{convert}Name a layout as oci:PATH[:TAG]."
+        )
     if base:
         return open_image(parse_reference(base), platforms, default_tag=release)
     known = known_bases()

@@ -22,6 +22,8 @@ WHEEL_SEARCH_LAYERS = 3
 _READ = re.compile(rb"(?:^|/)(?:(?i:tensorrt[_-]llm)-[^/]*\.dist-info/|trtllm_overlay_smoke\.py$|\.trtllm-overlay/)")
 _COMPILED = (b".pyc", b".so", b".h", b".hpp", b".cuh", b".cu", b".inl", b".cubin", b".whl")
 _MAX_DATA_FILE_BYTES = 1 << 20
+# NVIDIA's PATH has many prefixes without a Python, and ruling those out would mean reading every layer.
+_ENVIRONMENT = re.compile(r"venv|virtualenv|conda|(?:^|/)\.?envs?(?:/|$)")
 _WHEEL = re.compile(rb"(?:^|/)tensorrt_llm-[^/]*\.whl$")
 
 
@@ -93,10 +95,12 @@ def find_installation(filesystem: Filesystem, image: Image, name: str) -> Instal
         sites |= {posixpath.dirname(each.path) for each in entries if DIST_INFO.fullmatch(_name(each.path))}
         # A copy in an installer's cache has the same files, so a proper site folder goes first.
         installed = sorted(site for site in sites if _is_site_folder(site) and _holds_package(view, site))
-        if installed:
+        if installed and not _may_be_hidden(view, installed, image):
             return Installation(view, filesystem, _choose_site(installed, image, name))
-    if elsewhere := sorted(site for site in sites if _holds_package(filesystem, site)):
-        return Installation(filesystem, filesystem, _choose_site(elsewhere, image, name))
+    if found := sorted(site for site in sites if _holds_package(filesystem, site)):
+        return Installation(
+            filesystem, filesystem, _choose_site([*filter(_is_site_folder, found)] or found, image, name)
+        )
     raise OverlayError(
         f"{name} ({image.platform}) does not hold TensorRT-LLM: no layer has a {PACKAGE} folder beside its dist-info.",
         "Use a base in which pip installed the wheel; an editable install cannot be patched.",
@@ -142,14 +146,35 @@ def _holds_package(view: Filesystem, site: str) -> bool:
     return has_metadata and view.file(f"{site}/{PACKAGE}/__init__.py") is not None
 
 
+def _may_be_hidden(view: Filesystem, sites: list[str], image: Image) -> bool:
+    """Whether a venv that comes first on the PATH was made further down, and so may hold the copy that runs."""
+    for prefix in _path_prefixes(image):
+        if _sites_of(prefix, sites):
+            return False
+        if _ENVIRONMENT.search(prefix) or prefix == _variable(image, "VIRTUAL_ENV").strip("/"):
+            return not (view.lstat(f"{prefix}/pyvenv.cfg") or view.lstat(f"{prefix}/bin/python3"))
+    return False
+
+
+def _variable(image: Image, name: str) -> str:
+    settings = (str(each).partition("=") for each in (image.config().get("config") or {}).get("Env") or [])
+    return {key: value for key, _, value in settings}.get(name, "")
+
+
+def _path_prefixes(image: Image) -> list[str]:
+    return [posixpath.dirname(folder.strip("/")) for folder in _variable(image, "PATH").split(":")]
+
+
+def _sites_of(prefix: str, sites: list[str]) -> list[str]:
+    return [site for site in sites if site.startswith((f"{prefix}/lib/", f"{prefix}/lib64/"))]
+
+
 def _choose_site(sites: list[str], image: Image, name: str) -> str:
     """Of several installations, the one whose Python comes first on the image's PATH."""
     if len(sites) == 1:
         return sites[0]
-    variables = dict(str(each).partition("=")[::2] for each in (image.config().get("config") or {}).get("Env") or [])
-    for folder in variables.get("PATH", "").split(":"):
-        prefix = posixpath.dirname(folder.strip("/"))
-        if len(matches := [site for site in sites if site.startswith((f"{prefix}/lib/", f"{prefix}/lib64/"))]) == 1:
+    for prefix in _path_prefixes(image):
+        if len(matches := _sites_of(prefix, sites)) == 1:
             return matches[0]
     raise OverlayError(
         f"{name} holds TensorRT-LLM in several places, and its PATH does not tell which runs: /{', /'.join(sites)}.",

@@ -88,6 +88,10 @@ def is_labelled(image: Image) -> bool:
     return f"{LABEL_PREFIX}build-id" in image.labels
 
 
+def labelled_fixes(image: Image) -> list[str]:
+    return str(image.labels.get(f"{LABEL_PREFIX}fixes", "")).split(",")
+
+
 def read_lineage(filesystem: Filesystem, image: Image) -> Lineage | None:
     """None unless the top layer is ours."""
     if not is_labelled(image):

@@ -66,7 +66,8 @@ class Check:
             return OverlayError(f"Not proved: {', '.join(unproved)}.", "Do not rely on that; its entry says why.")
         if self.audit and self.audit.failed:
             return OverlayError(
-                "The audit did not confirm this image.", "Its entry says why; build it again if in doubt."
+                "The audit did not confirm this image.",
+                "That is to be expected for an image that you derived from ours; otherwise do not use it.",
             )
         return None
 

@@ -15,6 +15,7 @@ from ..payload import smoke_report
 FORMAT = 1
 REPORT_TYPE = "application/vnd.trtllm-overlay.smoke-report.v1+json"
 VERDICT_TYPE = "application/vnd.trtllm-overlay.verification.v1+json"
+VERDICT_ANNOTATION = "trtllm-overlay.verification"
 PASSED, UNVERIFIED = "passed", "unverified"
 
 _TEST_AGAIN = "Push this build with --candidate, run `smoke` on it, and pass that report."
@@ -87,7 +88,7 @@ def verdict_attachments(digest: str, reports: Sequence[SmokeReport]) -> list[Att
     verdict = stable_json({"format": FORMAT, "digest": digest, "status": status, "reports": listed})
     return [
         *(Attachment(REPORT_TYPE, f"smoke-{each.platform.replace('/', '-')}.json", each.content) for each in reports),
-        Attachment(VERDICT_TYPE, "verification.json", verdict, {"trtllm-overlay.verification": status}),
+        Attachment(VERDICT_TYPE, "verification.json", verdict, {VERDICT_ANNOTATION: status}),
     ]
 
 

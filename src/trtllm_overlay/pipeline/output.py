@@ -1,6 +1,7 @@
 """A build's folder below `--out`: it appears when the build is complete, and not before."""
 
 import itertools
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -42,11 +43,19 @@ def commit(result: Path, destination: Path) -> None:
     if not destination.exists():
         result.rename(destination)
         return
+    same_image = _digest_of(destination) == _digest_of(result)
     # The record goes first and comes last, so a folder that has one is whole.
     (destination / BUILD_RECORD).unlink(missing_ok=True)
     for name in (LAYOUT, WHEELS, DIFF, BUILD_RECORD):
-        if not (result / name).exists():
-            continue  # after --no-wheel, an earlier build's wheels
+        if same_image and not (result / name).exists():
+            continue  # with --no-wheel, the wheels of an earlier build of this very image stay
         if (destination / name).exists():
             (destination / name).rename(result.with_name(f"earlier-{name}"))
-        (result / name).rename(destination / name)
+        if (result / name).exists():
+            (result / name).rename(destination / name)
+
+
+def _digest_of(folder: Path) -> object:
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((folder / BUILD_RECORD).read_bytes()).get("digest")
+    return None

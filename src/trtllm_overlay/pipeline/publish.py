@@ -97,8 +97,12 @@ def push(build: Build, destination: Destination, verification: str, reports: Seq
     store, releasing = destination.store, verification != CANDIDATE
     if verification == gate.PASSED:
         gate.require_cover(build.platforms, reports)
-    if releasing:
+    try:
         tags.require_fixed_tag_free(store, build)
+    except OverlayError as error:
+        if releasing:
+            raise
+        console.notice(f"This candidate can be tested, but not released here. {error.cause}")
 
     console.say(f"Pushing to {store.reference}")
     manifests = [each.image.manifest for each in build.platforms]
@@ -114,7 +118,7 @@ def push(build: Build, destination: Destination, verification: str, reports: Seq
     if destination.signer:
         console.say("Signing with cosign")
         digests = [build.root.digest, *(each.digest for each in manifests), *(each["digest"] for each in attached)]
-        destination.signer.sign(digests)
+        destination.signer.sign(digests, {gate.VERDICT_ANNOTATION: verification})
 
     names = tags.release_tags(store, build) if releasing else [tags.candidate_tag(build)]
     tags.set_tags(store, build.root, names)

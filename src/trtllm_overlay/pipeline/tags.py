@@ -4,8 +4,9 @@ import re
 
 from .. import console
 from ..errors import OverlayError
+from ..image.lineage import labelled_fixes
 from ..oci.documents import Manifest
-from ..oci.images import listed_platforms
+from ..oci.images import Image, load_images
 from ..oci.store import Store
 from ..resources import VERSION
 from .build import Build
@@ -34,15 +35,25 @@ def release_tags(destination: Store, build: Build) -> list[str]:
     current = destination.get_manifest(release)
     if current is None or current.digest == build.root.digest:
         return [build.tag, release]
-    if current.digest in (each.origin.root.digest for each in build.platforms):
+    images = _images_of(destination, current)
+    if {image.diff_ids for image in images} & {each.origin.image.diff_ids for each in build.platforms}:
         console.notice(f"The tag {release} there names the stock base, so it stays. Use a repository of its own.")
         return [build.tag]
     if newer := [tag for tag in destination.tags() if _overlay_version(tag, release) > _numbers(VERSION)]:
         console.notice(f"The tag {release} stays, because {newer[-1]} is newer than this build.")
         return [build.tag]
-    if lost := sorted(set(listed_platforms(current)) - {each.image.platform for each in build.platforms}):
-        console.notice(f"The tag {release} no longer has {', '.join(lost)}; such nodes cannot pull it.")
+    lost = {image.platform for image in images} - {each.image.platform for each in build.platforms}
+    lost |= {fix for image in images for fix in labelled_fixes(image) if build.states.get(fix) == "skipped"}
+    loss = f", and no longer has {', '.join(sorted(lost))}" if lost else ""
+    console.notice(f"The tag {release} moves to this build{loss}. Until now it named\n  {current.digest}")
     return [build.tag, release]
+
+
+def _images_of(destination: Store, root: Manifest) -> tuple[Image, ...]:
+    try:
+        return load_images(destination, root)
+    except OverlayError:
+        return ()  # a broken image is one more reason to move the tag
 
 
 def set_tags(destination: Store, root: Manifest, tags: list[str]) -> None:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import OverlayError
@@ -22,11 +22,12 @@ class Signer:
     key: str = field(repr=False)
     destination: Reference
 
-    def sign(self, digests: Sequence[str]) -> None:
+    def sign(self, digests: Sequence[str], annotations: Mapping[str, str]) -> None:
         assert self.destination.registry
         offered = subprocess.run([self.program, "sign", "--help"], capture_output=True, text=True).stdout
         flags = ["--yes", "--tlog-upload=false", *(f"{flag}=false" for flag in _NEWER_FLAGS if flag in offered)]
         flags += [f"--registry-cacert={file}" for file in certificate_files(self.destination.registry, "*.crt")[:1]]
+        flags += [f"--annotations={name}={value}" for name, value in annotations.items()]
         images = [str(self.destination.at(digest=digest)) for digest in dict.fromkeys(digests)]
         command = [self.program, "sign", f"--key={self.key}", *flags, "--", *images]
         # Captured, except where cosign may have to ask for the key's password.

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from .. import console
 from ..errors import OverlayError
 
-INTERRUPTED = 130
+_INTERRUPTED = OverlayError("Interrupted.", "Run the command again to go on.")
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,11 @@ def command(**flags: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
 
     def decorate(body: Callable[..., Outcome]) -> Task[Any]:
         @functools.wraps(body)
-        def run(*args: object, json: bool = False, **kwargs: object) -> None:
-            _report(functools.partial(body, *args, **kwargs), as_json=json)
+        def run(context: Context, *args: object, json: bool = False, **kwargs: object) -> None:
+            if context.config.run.dry:  # Invoke's own flag, which only holds back shell commands
+                refusal = OverlayError("There is no dry run.", "`check` changes nothing, and `build` pushes nothing.")
+                show(Outcome({}, "", refusal), as_json=json)
+            show(_attempt(functools.partial(body, context, *args, **kwargs)), as_json=json)
 
         parameters = list(inspect.signature(body).parameters.values())
         repeated = [parameter.name for parameter in parameters if parameter.default == ()]
@@ -58,21 +62,23 @@ def required(value: str | None, flag: str, meaning: str) -> str:
     return value
 
 
-def _report(body: Callable[[], Outcome], *, as_json: bool) -> None:
+def _attempt(body: Callable[[], Outcome]) -> Outcome:
     sys.dont_write_bytecode = False  # Invoke turns it on, which would slow every start
     earlier_handler = signal.signal(signal.SIGTERM, _interrupt)
-    status = 1
     try:
-        outcome = body()
+        return body()
     except OverlayError as error:
-        outcome = Outcome({}, "", error)
+        return Outcome({}, "", error)
     except OSError as error:
-        outcome = Outcome({}, "", _explain(error))
+        return Outcome({}, "", _explain(error))
     except KeyboardInterrupt:
-        outcome, status = Outcome({}, "", OverlayError("Interrupted.", "Run the command again to go on.")), INTERRUPTED
+        return Outcome({}, "", _INTERRUPTED)
     finally:
         signal.signal(signal.SIGTERM, earlier_handler)
 
+
+def show(outcome: Outcome, *, as_json: bool) -> None:
+    """Print the outcome, and end the program if it is a failure."""
     failure = outcome.failure
     if as_json:
         error_field = {"error": {"cause": failure.cause, "remedy": failure.remedy}} if failure else {}
@@ -80,7 +86,8 @@ def _report(body: Callable[[], Outcome], *, as_json: bool) -> None:
     elif outcome.text:
         _print(console.printable(outcome.text))
     if failure:
-        raise Exit(console.wrap(f"{failure.cause}\n{failure.remedy}", 2, first="error: "), status)
+        message = console.wrap(f"{failure.cause}\n{failure.remedy}", 2, first="error: ")
+        raise Exit(message, 130 if failure is _INTERRUPTED else 1)
 
 
 def _print(text: str) -> None:

@@ -28,7 +28,7 @@ BUILD_HELP = {
     "platform": "PLATFORM: such as linux/amd64. May be repeated. Default: all that the base has.",
     **SELECTION_HELP,
     "image_wheel": "What becomes of the stock wheel inside the image: remove (default), replace or keep.",
-    "wheel": "Rebuild the wheel. On by default.",
+    "wheel": "The wheel is rebuilt too, unless you pass --no-wheel.",
     **OUT_HELP,
     "load": "Also load the image into Docker.",
 }

@@ -115,10 +115,11 @@ def _outcome(published: "Published") -> Outcome:
     lines = [describe_build(published.build), f"Published {image}", console.table(rows, indent=2)]
     if image.registry is None:
         tag = published.tags[0]
+        # skopeo cannot read Docker's media types from a layout, and would leave the attachments behind.
         copy = [
-            "skopeo copy --all --preserve-digests",
-            shlex.quote(f"{image.name}:{tag}"),
-            f"docker://REGISTRY/REPO:{tag}",
+            "oras copy --recursive --from-oci-layout",
+            shlex.quote(f"{image.repository}:{tag}"),
+            f"REGISTRY/REPO:{tag}",
         ]
         lines += ["Next, at the other site:", "  " + " \\\n    ".join(copy)]
     elif published.verification == "candidate":

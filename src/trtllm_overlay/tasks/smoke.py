@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 CONTAINER_HELP = {
     "gpus": "all (default), none, a count, or device=ID[,ID].",
-    "env": "NAME=VALUE, or NAME, to set in the container. May be repeated.",
-    "mount": "Make this path readable in the container. May be repeated.",
+    "env": "NAME[=VALUE]: set this variable in the container. May be repeated.",
+    "mount": "PATH: make this path readable in the container. May be repeated.",
 }
 
 
 @command(
     image="A name in Docker, REGISTRY/REPO[:TAG][@DIGEST] or oci:PATH[:TAG]. Required.",
-    only="eagle3-hybrid-kv, mtp-pipeline or indexer-wk-scale. May be repeated.",
+    only="TEST: run only this one of eagle3-hybrid-kv, mtp-pipeline and indexer-wk-scale. May be repeated.",
     report="Also write the JSON report to this file.",
     out=f"Folder for the report, JUnit XML and logs. Default: {DEFAULT_OUT}/smoke",
     **CONTAINER_HELP,

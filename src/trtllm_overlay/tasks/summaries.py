@@ -43,10 +43,15 @@ def repeated_flags(options: "BuildOptions", patch_files: Sequence[str]) -> list[
     return [word for flag, value in flags if value for word in (flag, value)]
 
 
+def called_as() -> str:
+    """The name that the user called us by. `./run` passes its own."""
+    program = os.path.basename(sys.argv[0])
+    return os.environ.get("TRTLLM_OVERLAY_COMMAND") or (program if program in ("invoke", "inv") else "trtllm-overlay")
+
+
 def command_line(*words: str) -> str:
-    """A command that can be pasted, under the name that the user called us by, and broken to fit 80 columns."""
-    called = os.environ.get("TRTLLM_OVERLAY_COMMAND") or os.path.basename(sys.argv[0])
-    lines = [f"  {'trtllm-overlay' if called.endswith('.py') else called} {words[0]}"]
+    """A command that can be pasted, broken to fit 80 columns."""
+    lines = [f"  {called_as()} {words[0]}"]
     for phrase in _phrases(words[1:]):
         if len(lines[-1]) + len(phrase) > 76:
             lines.append("   ")

@@ -23,6 +23,7 @@ _ENCRYPTED_OR_PATCHED = 0x61
 _UNSAFE_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\x00-\x1f]|^[A-Za-z]:")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, ValueError, OSError)
 _GIVE_WHEEL = "Give a tensorrt_llm-*.whl file, such as the one in the image's /app/tensorrt_llm/."
+_SAVED_IMAGE = "A saved image becomes a source through `skopeo copy docker-archive:FILE oci:PATH:TAG`."
 
 
 class WheelFiles:
@@ -90,11 +91,14 @@ class WheelFiles:
 
     def _open_archive(self) -> zipfile.ZipFile:
         try:
+            # zipfile looks only at the end, and would take the wheel inside a saved image for the file itself.
+            if self._file.read(2) != LOCAL_SIGNATURE[:2]:
+                raise OverlayError(
+                    f"{self.path} is not a wheel: it is no zip archive.", f"{_GIVE_WHEEL} {_SAVED_IMAGE}"
+                )
             return zipfile.ZipFile(self._file)
         except _ZIP_ERRORS as error:
-            if os.pread(self._file.fileno(), len(LOCAL_SIGNATURE), 0) == LOCAL_SIGNATURE:
-                raise self.damaged("its index is missing or unreadable, as after a download cut short") from error
-            raise OverlayError(f"{self.path} is not a wheel: it is no zip archive.", _GIVE_WHEEL) from error
+            raise self.damaged("its index is missing or unreadable, as after a download cut short") from error
 
     def _checked_members(self) -> dict[str, zipfile.ZipInfo]:
         members: dict[str, zipfile.ZipInfo] = {}
