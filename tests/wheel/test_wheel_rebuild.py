@@ -181,7 +181,7 @@ def without(prefix):
         (lambda: b"", "no zip archive"),
         (lambda: b"<html>Not found</html>", "no zip archive"),
         (lambda: wheel_bytes(TAG)[:-500], "download cut short"),
-        (lambda: wheel_bytes(TAG)[500:], "outside the file"),
+        (lambda: b"PK" + wheel_bytes(TAG)[500:], "outside the file"),
         (lambda: flipped(LIBRARY, 0), "not where the index says"),
         (lambda: flipped(LIBRARY, 35 + len(LIBRARY)), "does not match its checksum"),
         (lambda: flipped(f"{DIST_INFO}/METADATA", 90), "METADATA cannot be unpacked"),
