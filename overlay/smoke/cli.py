@@ -84,7 +84,7 @@ def _run_test(
             bench = Bench(name, options, installation, hardware, own, Path(scratch), stop, figures)
             result = RUNS[name](bench)
     except FaultError as fault:
-        result = Result(fault.outcome, str(fault), log_tail=fault.log_tail)
+        result = fault.result()
     except StoppedError as stopped:
         result = Result("not-run", "interrupted by a signal", log_tail=stopped.log_tail)
     except Exception as error:  # such as a full disk: the other tests and the report must survive it

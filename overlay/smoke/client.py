@@ -14,6 +14,8 @@ from .faults import FaultError
 from .watch import Watch
 
 HOST = "127.0.0.1"
+# What `drafts` needs. With return_perf_metrics, a background task would fill /metrics some time after each response.
+STATISTICS = {"enable_iter_perf_stats": True, "return_perf_metrics": False}
 
 
 @dataclass(frozen=True)

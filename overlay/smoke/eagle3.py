@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from .bench import Bench
-from .client import Client
-from .faults import FaultError, MachineError
+from .client import STATISTICS, Client
+from .faults import FaultError
 from .own_model import Layout
 from .prose import PASSAGE
 from .report import Result
@@ -45,13 +45,11 @@ def run(bench: Bench) -> Result:
         try:
             rows.append({"arm": control.name, **with_server(bench, control, measure)})
         except FaultError as fault:
-            if BUG in fault.log:
-                rows.append({"arm": control.name, "note": "dies while sizing the KV cache: the bug"})
-                continue
-            if isinstance(fault, MachineError):
-                raise
-            return Result("inconclusive", f"the control broke, but not with this bug: {fault}", log_tail=fault.log_tail)
-        return Result("inconclusive", f"{control.name}: the server also works with the fix switched off")
+            if BUG not in fault.log:
+                return fault.result_in_control()
+            rows.append({"arm": control.name, "note": "dies while sizing the KV cache: the bug"})
+        else:
+            return Result("inconclusive", f"{control.name}: the server also works with the fix switched off")
     return Result("passed", f"{claim}; without the fix it dies while sizing the KV cache")
 
 
@@ -72,8 +70,8 @@ def _prepare(bench: Bench) -> tuple[list[Arm], list[int] | str]:
     settings = {
         "speculative_config": speculation,
         "enable_attention_dp": False,  # with it, the faulty branch is never reached
-        "enable_iter_perf_stats": True,
         "max_seq_len": 4096,
+        **STATISTICS,
         **({} if own else {"load_format": "dummy"}),
     }
     caches = {"v1": False, "v2": True}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from .report import Result
+
 
 class UsageError(Exception):
     """The options or the installation are wrong, so nothing can be tested."""
@@ -27,6 +29,15 @@ class FaultError(Exception):
     @property
     def log_tail(self) -> str:
         return tail(self.log)
+
+    def result(self) -> Result:
+        return Result(self.outcome, str(self), log_tail=self.log_tail)
+
+    def result_in_control(self) -> Result:
+        """A control that breaks in another way than by the bug says nothing about the fix."""
+        if self.outcome == "not-run":
+            return self.result()
+        return Result("inconclusive", f"the control broke, but not with this bug: {self}", log_tail=self.log_tail)
 
 
 class MachineError(FaultError):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..source import Source
 from .faults import UsageError
 from .report import TESTS
 
@@ -38,6 +39,15 @@ class Installation:
         """A base without this class takes the V2 setting and silently serves with V1."""
         files = (file for file in self.package.glob("_torch/attention*/**/*.py") if "sparse" in file.parts)
         return any(b"class DSACacheManagerV2" in file.read_bytes() for file in files)
+
+    def pipeline_notices(self) -> tuple[str, ...]:
+        """Faults of the base that the build reported beside mtp-pipeline. Only an applied fix is in the image."""
+        if self.fixes.get("mtp-pipeline") != "applied":
+            return ()
+        from ..fixes.mtp_pipeline.layer_index import layer_index_notices
+
+        site = self.package.parent
+        return layer_index_notices(Source(lambda path: (site / path).read_bytes() if (site / path).is_file() else None))
 
 
 def read_installation() -> Installation:

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from .bench import Bench
-from .client import Client, Completion, Drafts
-from .faults import FaultError, MachineError
+from .client import STATISTICS, Client, Completion, Drafts
+from .faults import FaultError
 from .hardware import DSA_CAPABILITY
 from .own_model import Layout
 from .prose import ledger_then_passage
@@ -72,27 +72,28 @@ def run(bench: Bench) -> Result:
     v2 = _run_column(bench, subject, "v2") if has_v2 else {}
     if not has_v2:
         bench.figures["arms"].append({"arm": "v2", "note": "not run: this base has no V2 manager for DSA"})
-    return judge(subject, v1, v2)
+    result = judge(subject, v1, v2)
+    if result.outcome == "failed" and (notices := bench.installation.pipeline_notices()):
+        return replace(result, reason=f"{result.reason}. A possible cause: {notices[0]}")
+    return result
 
 
 def judge(subject: Subject, v1: Column, v2: Column) -> Result:
     for role in ("flat", "piped"):
         if fault := _shortfall(subject, v1, role):
-            return Result(fault.outcome, str(fault), log_tail=fault.log_tail)
+            return fault.result()
     # V2 has faults of its own. It counts only where it serves without the pipeline and without the fix.
     v2_fault = v2 and (_shortfall(subject, v2, "flat") or _shortfall(subject, v2, "piped"))
     if v2_fault and not _shortfall(subject, v2, "flat") and not isinstance(v2.get("control"), FaultError):
-        return Result(v2_fault.outcome, str(v2_fault), log_tail=v2_fault.log_tail)
+        return v2_fault.result()
     piped, control = v1["piped"], v1.get("control")
     assert isinstance(piped, Sample)
     claim = f"acceptance length {piped.acceptance} with {subject.piped.pp} stages under V1"
     caveat = f". V2 has a fault that is not this fix's: {v2_fault}" if v2_fault else ""
     if control is None:
         return Result("passed", claim + caveat)
-    if isinstance(control, MachineError):
-        return Result("not-run", str(control), log_tail=control.log_tail)
     if isinstance(control, FaultError):
-        return Result("inconclusive", f"the control broke, but not with this bug: {control}", log_tail=control.log_tail)
+        return control.result_in_control()
     # The bug is silent: drafts are made, almost none is accepted, and the text stays right.
     if not control.drafts.proposed or _wrong_tokens(subject, v1, control):
         return Result("inconclusive", f"{control.arm}: no drafts or wrong tokens, which is not this bug")
@@ -152,10 +153,15 @@ def _run_column(bench: Bench, subject: Subject, manager: str) -> Column:
     """Every arm runs whatever the others gave, since the whole matrix tells where a fault comes from."""
     settings = {
         "speculative_config": {"decoding_type": "MTP", "max_draft_len": 1},
-        # V2 keeps a reused prefix out of the draft's cache, which would lower its figures for another reason.
-        "kv_cache_config": {"use_kv_cache_manager_v2": manager == "v2", "enable_block_reuse": manager == "v1"},
-        "enable_iter_perf_stats": True,
+        "kv_cache_config": {
+            "use_kv_cache_manager_v2": manager == "v2",
+            # V1's draft manager stores and reuses blocks as the target's does. V2's starts each request empty.
+            "enable_block_reuse": manager == "v1",
+            # Copying part of a block is a path of its own, which the fix does not touch.
+            "enable_partial_reuse": False,
+        },
         "max_seq_len": 8192,
+        **STATISTICS,
     }
     piped_name = f"pp{subject.piped.pp}-{manager}"
     arms = {

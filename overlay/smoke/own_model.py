@@ -44,6 +44,13 @@ class OwnModel:
     settings: Mapping[str, Any]
     tests: tuple[str, ...]
 
+    def settings_for(self, layout: Layout) -> Mapping[str, Any]:
+        """The server refuses a `pp_partition` that is meant for another number of stages."""
+        partition = self.settings.get("pp_partition")
+        if isinstance(partition, list) and len(partition) != layout.pp:
+            return {key: value for key, value in self.settings.items() if key != "pp_partition"}
+        return self.settings
+
 
 def read_own_model(options: Options) -> OwnModel | None:
     if options.model is None:

@@ -22,7 +22,11 @@ T = TypeVar("T")
 
 # Small enough to start quickly. An operator's --serve-config lies over these.
 DEFAULTS = {"max_batch_size": 4, "max_num_tokens": 8192}
-SYNTHETIC_DEFAULTS = {"enable_autotuner": False, "kv_cache_config": {"free_gpu_memory_fraction": 0.3}}
+SYNTHETIC_DEFAULTS = {
+    "enable_autotuner": False,
+    # On each rank, V2 pins as much host memory as it takes on the GPU, whatever the job's memory limit.
+    "kv_cache_config": {"free_gpu_memory_fraction": 0.3, "max_gpu_total_bytes": 2 << 30},
+}
 PORT_ATTEMPTS = 3
 # The server listens only once the model is loaded, so a 503 means a dead rank, and may never end.
 UNHEALTHY_SECONDS = 30
@@ -44,7 +48,7 @@ class Arm:
 def with_server(bench: Bench, arm: Arm, use: Callable[[Client], T]) -> T:
     """Start the arm's server, hand it to `use`, and end it with all its workers."""
     bench.hardware.require(arm.layout.gpus)
-    own = bench.own_model.settings if bench.own_model else SYNTHETIC_DEFAULTS
+    own = bench.own_model.settings_for(arm.layout) if bench.own_model else SYNTHETIC_DEFAULTS
     # JSON is YAML. The file is not kept, since an operator's settings may hold secrets.
     config = bench.scratch / f"{arm.name}.yaml"
     config.write_text(json.dumps(merge(DEFAULTS, own, arm.layout.settings(), arm.settings), default=str))

@@ -10,7 +10,7 @@ from typing import Any
 
 from .bench import Bench
 from .client import Client
-from .faults import FaultError, MachineError
+from .faults import FaultError
 from .hardware import DSA_CAPABILITY
 from .own_model import Layout, OwnModel
 from .prose import ledger, needle
@@ -27,7 +27,7 @@ MAX_ERROR = 2.0**-23
 NEEDLE_DEPTHS = (0.1, 0.5, 0.9)
 OWN_MIN_FOUND = 2 / 3
 SETTINGS = {
-    "max_seq_len": 57344,
+    "max_seq_len": 61440,  # with room for a real prompt, whose length in tokens is only estimated
     "enable_chunked_prefill": True,
     "kv_cache_config": {"enable_block_reuse": False},
 }
@@ -77,7 +77,7 @@ def _run_twins(bench: Bench) -> Result:
             return doubt
         _, shares = serve("fp8-control", fp8, twin, control=True)
     except FaultError as fault:
-        return _broken_control(fault)
+        return fault.result_in_control()
     short, *long = shares.values()
     if short < AGREES:
         return Result(
@@ -112,7 +112,7 @@ def _run_own(bench: Bench, own: OwnModel) -> Result:
     try:
         doubt = _check_loading_control(bench, own.folder)
     except FaultError as fault:
-        return _broken_control(fault)
+        return fault.result_in_control()
     return doubt or Result("passed", f"{claim}; without the fix wk holds the bare FP8 codes")
 
 
@@ -143,12 +143,6 @@ def _load(bench: Bench, folder: Path, arm: str, control: bool) -> list[dict[str,
     worst = {key: max(tensor[key] for tensor in tensors) for key in ("wk_error", "fused_error")}
     bench.figures["loading"].append({"arm": arm, "tensors": len(tensors), **worst})
     return tensors
-
-
-def _broken_control(fault: FaultError) -> Result:
-    if isinstance(fault, MachineError):
-        raise fault
-    return Result("inconclusive", f"the control broke, but not with this bug: {fault}", log_tail=fault.log_tail)
 
 
 def _agreement(ours: Sequence[int], theirs: Sequence[int]) -> float:

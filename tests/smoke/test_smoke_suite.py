@@ -170,6 +170,7 @@ def test_mtp_verdicts(suite, own_mtp, rules, outcome, words):
     assert suite.run(*own_mtp, rules=rules) == (0 if outcome == "passed" else 1)
     assert suite.verdict(MTP)[0] == outcome
     assert words in suite.verdict(MTP)[1]
+    assert "possible cause" not in suite.verdict(MTP)[1]
     assert len(suite.report["tests"][MTP]["figures"]["arms"]) == 6
 
 
@@ -186,18 +187,32 @@ def test_the_successor_model_is_held_to_more(suite, act, words):
     assert "this base has no V2 manager" in suite.stdout
 
 
+def test_a_failure_names_the_known_fault_of_the_base(suite, own_mtp):
+    (suite.site / MANAGER_V2).unlink()
+    lookup = "transform_local_topk_and_prepare_pool_view(layer_idx=self.layer_idx)"
+    (suite.site / MANAGER_V2).with_name("module.py").write_text(
+        f"def forward_sparse_mla_kvcache_bf16(self):\n    {lookup}\n"
+    )
+    assert suite.run(*own_mtp, rules=[rule("rejects")]) == 1
+    assert "A possible cause: tensorrt_llm/_torch/attention_backend/sparse/dsa/module.py:2" in suite.verdict(MTP)[1]
+
+
 def test_an_own_model_keeps_its_gpus_and_settings(suite, own_mtp, tmp_path):
     config = tmp_path / "own.yaml"
     config.write_text(
-        "trust_remote_code: true\ntensor_parallel_size: 1\nkv_cache_config: {dtype: fp8, enable_block_reuse: no}"
+        "trust_remote_code: true\ntensor_parallel_size: 1\nkv_cache_config: {dtype: fp8, enable_block_reuse: no}\n"
+        "pp_partition: [42, 36]\nreturn_perf_metrics: true\n"
     )
     sizes = ["--tp-size=4", "--pp-size=2", "--ep-size=4"]
     assert suite.run(*own_mtp, *sizes, f"--serve-config={config}", SCRIPTED_GPUS="8") == 0
     flat, piped = (start["config"] for start in suite.starts[:2])
     keys = ("tensor_parallel_size", "pipeline_parallel_size", "moe_expert_parallel_size")
     assert [[settings[key] for key in keys] for settings in (flat, piped)] == [[8, 1, 8], [4, 2, 4]]
-    assert piped["trust_remote_code"]
-    assert piped["kv_cache_config"] == {"dtype": "fp8", "enable_block_reuse": True, "use_kv_cache_manager_v2": False}
+    assert [settings.get("pp_partition") for settings in (flat, piped)] == [None, [42, 36]]
+    assert (piped["trust_remote_code"], piped["return_perf_metrics"]) == (True, False)
+    cache = piped["kv_cache_config"]
+    assert (cache["dtype"], cache["enable_block_reuse"], cache["use_kv_cache_manager_v2"]) == ("fp8", True, False)
+    assert "max_gpu_total_bytes" not in cache
 
 
 @pytest.mark.parametrize(
@@ -326,3 +341,4 @@ def test_the_suite_itself_never_imports_tensorrt_llm(suite, tmp_path):
     (suite.site / "tensorrt_llm/__init__.py").write_text("raise SystemExit('imported')\n")
     assert suite.run(f"--only={EAGLE3}") == 0
     assert suite.starts[0]["config"]["load_format"] == "dummy"
+    assert [start["config"]["kv_cache_config"]["max_gpu_total_bytes"] for start in suite.starts] == [2 << 30] * 4

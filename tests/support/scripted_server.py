@@ -26,10 +26,14 @@ KEYS = {
     *("tensor_parallel_size", "pipeline_parallel_size", "moe_expert_parallel_size", "enable_attention_dp"),
     *("max_batch_size", "max_num_tokens", "max_seq_len", "enable_chunked_prefill", "enable_autotuner", "load_format"),
     *("enable_iter_perf_stats", "trust_remote_code", "speculative_config", "kv_cache_config"),
+    *("return_perf_metrics", "pp_partition"),
 }
 NESTED_KEYS = {
     "speculative_config": {"decoding_type", "max_draft_len", "speculative_model"},
-    "kv_cache_config": {"use_kv_cache_manager_v2", "enable_block_reuse", "free_gpu_memory_fraction", "dtype"},
+    "kv_cache_config": {
+        *("use_kv_cache_manager_v2", "enable_block_reuse", "enable_partial_reuse", "dtype"),
+        *("free_gpu_memory_fraction", "max_gpu_total_bytes"),
+    },
 }
 FIELDS = {"model", "prompt", "max_tokens", "temperature", "detokenize", "ignore_eos"}
 TESTS = {"Eagle3": "eagle3-hybrid-kv", "MTP": "mtp-pipeline", None: "indexer-wk-scale"}
@@ -63,6 +67,9 @@ class Script:
         unknown |= {key for group, known in NESTED_KEYS.items() for key in set(self.config.get(group, {})) - known}
         if unknown:
             sys.exit(f"ValueError: unknown keys {sorted(unknown)}")
+        stages = self.config["pipeline_parallel_size"]
+        if len(self.config.get("pp_partition", range(stages))) != stages:
+            sys.exit("ValueError: pp_partition has another number of stages")
         model = Path(arguments.model)
         self.speculation = self.config.get("speculative_config", {})
         for folder in (model, Path(self.speculation.get("speculative_model", model))):
@@ -72,7 +79,7 @@ class Script:
         self.facts = {
             "test": self.test,
             "control": self.test in off or "all" in off,
-            "pp": self.config["pipeline_parallel_size"],
+            "pp": stages,
             "v2": self.config["kv_cache_config"].get("use_kv_cache_manager_v2"),
             "fp8": any(b'indexer.wk.weight_scale_inv"' in _header(file) for file in model.glob("*.safetensors")),
         }
