@@ -22,8 +22,8 @@ def layer_index_notices(source: Source) -> tuple[str, ...]:
     """One notice for each place that indexes a stage's KV pool with the model-wide layer index."""
     return tuple(
         f"{file}:{line}: {FUNCTION} indexes the KV pool with the global layer index, not the local one. "
-        "DeepSeek-V3.2 and GLM-5 on Hopper can then read the wrong cache on every pipeline stage but the first, "
-        "with or without MTP. No fix here mends that: use a newer base, or pp_size 1."
+        "DeepSeek-V3.2 and GLM-5 on Hopper can then read the wrong cache on later pipeline stages, "
+        "and in the MTP layer on any. No fix here mends that: use a newer base, or pp_size 1 without MTP."
         for file, symbol in PLACES
         for line in _global_lookups(source, file, symbol)
     )
