@@ -133,7 +133,6 @@ def stalled_publish(stalled, base, to, folder):
         cwd=folder,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
     ) as process:
         try:
             while not stalled.wait(0.05):
