@@ -14,6 +14,7 @@ from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
+from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from .. import console
@@ -29,6 +30,15 @@ class Outcome:
     data: Mapping[str, object]
     text: str
     failure: OverlayError | None = None
+
+
+class _Task(Task[Any]):
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        described = dict(self.help)
+        try:
+            return super().get_arguments(ignore_unknown_help)
+        finally:
+            self.help = described  # Invoke uses it up, so a second run in one process would have none
 
 
 def command(**flags: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
@@ -51,7 +61,7 @@ def command(**flags: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
         parameters.append(inspect.Parameter("json", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=False))
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         described = {**flags, "json": "Print one JSON object on stdout."}
-        return Task(run, help=described, iterable=repeated, auto_shortflags=False)
+        return _Task(run, help=described, iterable=repeated, auto_shortflags=False)
 
     return decorate
 
