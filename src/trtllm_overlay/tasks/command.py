@@ -32,7 +32,7 @@ class Outcome:
     failure: OverlayError | None = None
 
 
-class _Task(Task[Any]):
+class CommandTask(Task[Any]):
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         described = dict(self.help)
         try:
@@ -61,7 +61,7 @@ def command(**flags: str) -> Callable[[Callable[..., Outcome]], Task[Any]]:
         parameters.append(inspect.Parameter("json", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=False))
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         described = {**flags, "json": "Print one JSON object on stdout."}
-        return _Task(run, help=described, iterable=repeated, auto_shortflags=False)
+        return CommandTask(run, help=described, iterable=repeated, auto_shortflags=False)
 
     return decorate
 

@@ -7,7 +7,7 @@ from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from .. import console
-from .command import Outcome, command
+from .command import CommandTask, Outcome, command
 from .options import path_of
 from .summaries import command_line
 
@@ -35,7 +35,7 @@ class _Underscored(str):
     lstrip = rstrip = replace = _unchanged
 
 
-class _TakesServeFlags(Task[Any]):
+class _TakesServeFlags(CommandTask):
     """Also takes trtllm-serve's spellings, so that its command line can be pasted."""
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
