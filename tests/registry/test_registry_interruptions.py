@@ -1,6 +1,7 @@
 """A publish that is killed, interrupted or out of space leaves no broken tag, and the next one completes."""
 
 import contextlib
+import itertools
 import json
 import os
 import queue
@@ -25,7 +26,7 @@ from trtllm_overlay.oci.store import stream_verified
 from trtllm_overlay.standin.base import package_layers
 
 # Forks a publish for each line of input, so that the imports are paid once. A publish with a `step` kills itself
-# before that change to its layout.
+# before that change to its layout; with `index_only`, only replacements of the layout's index count.
 PUBLISHER = """
 import itertools, json, os, signal, sys
 import trtllm_overlay.oci.registry
@@ -33,11 +34,13 @@ from support.transfers import publish_from
 from pathlib import Path
 
 for line in sys.stdin:
-    base, to, out, step = json.loads(line)
+    base, to, out, step, index_only = json.loads(line)
     if not (child := os.fork()):
         steps = itertools.count(1)
         def watch(event, arguments):
             changes = event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & os.O_CREAT)
+            if index_only:
+                changes = event == "os.rename" and str(arguments[1]).endswith("index.json")
             if changes and str(arguments[0]).startswith(to.removeprefix("oci:")) and next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(watch)
@@ -55,8 +58,8 @@ def publisher(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", PUBLISHER], env=environment, **pipes) as process:
 
-        def run(base, to, step=None, started=lambda pid: None):
-            print(json.dumps([base, to, str(tmp_path / "out"), step]), file=process.stdin, flush=True)
+        def run(base, to, step=None, started=lambda pid: None, index_only=False):
+            print(json.dumps([base, to, str(tmp_path / "out"), step, index_only]), file=process.stdin, flush=True)
             started(int(process.stdout.readline()))
             return int(process.stdout.readline())
 
@@ -107,21 +110,20 @@ def test_a_publish_to_a_registry_killed_at_many_requests(origin, proxy, publishe
     assert tags_left == {0, 1, 2, 3}
 
 
-def test_a_publish_to_a_layout_killed_at_many_changes(publisher, standin_base, tmp_path):
-    base, tags_left, step = f"{standin_base}:{RC}", set(), 0
+@pytest.mark.parametrize("index_only", [False, True], ids=["among the blobs", "at each index"])
+def test_a_publish_to_a_layout_killed_at_many_changes(publisher, standin_base, tmp_path, index_only):
+    base, tags_left = f"{standin_base}:{RC}", set()
     expected = publish_from(base, f"oci:{tmp_path}/whole", tmp_path / "out").image.digest
-    while True:
-        # Closely while the layout is created and while it is tagged, and sparsely among the blobs.
-        step += 2 if step < 6 else 4 if tags_left - {0} else 13
+    for step in itertools.count(1) if index_only else itertools.chain([2, 4], itertools.count(6, 13)):
         to = f"oci:{tmp_path}/layout-{step}"
-        if (status := publisher(base, to, step)) == 0:
+        if (status := publisher(base, to, step, index_only=index_only)) == 0:
             break
         assert status == -signal.SIGKILL
         tags_left.add(len(whole_tags(open_store(parse_reference(to), push=True))))
         assert publisher(base, to) == 0
         assert whole_tags(open_store(parse_reference(to)))[RC] == expected
         last = to
-    assert 0 in tags_left and len(tags_left) > 1
+    assert tags_left >= ({0, 1, 2} if index_only else {0})
     skopeo("copy", "--all", f"{last}:{RC}", f"dir:{tmp_path}/copy")
 
 
