@@ -89,6 +89,12 @@ def test_help_describes_every_flag_within_80_columns_and_the_reference_lists_it(
     assert [name for name in own if not re.search(rf"--(no-)?{name}\b", reference)] == []
 
 
+@pytest.mark.parametrize("task", sorted(namespace.tasks))
+def test_flags_keep_their_help_on_a_second_run_in_one_process(task):
+    namespace[task].get_arguments()
+    assert all(argument.help for argument in namespace[task].get_arguments())
+
+
 def test_the_help_of_prove_says_that_it_runs_the_sources_code(tmp_path):
     assert "RUNS THE SOURCE'S CODE" in " ".join(run_task("check", "--help", cwd=tmp_path).stdout.split())
 
